@@ -1,0 +1,3 @@
+//! XLA programs in pure Rust.
+
+pub use half::{bf16, f16};
