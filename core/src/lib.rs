@@ -1,3 +1,11 @@
 //! XLA programs in pure Rust.
 
+#[doc(hidden)]
+pub mod collectives;
+mod error;
+#[doc(hidden)]
+pub mod ir;
+
+pub use error::{Error, ErrorKind, Result, Span};
 pub use half::{bf16, f16};
+pub use ir::{Dim, Symbol, SymbolValues};

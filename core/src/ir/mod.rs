@@ -1,0 +1,21 @@
+//! The one IR. Every reader and the builder make it; passes, the interpreter and back ends take it.
+//!
+//! It has no layouts: every tensor is dense and row-major. Sizes are [`Dim`]s, and so may be symbolic.
+
+#![allow(missing_docs)]
+
+mod attrs;
+mod dim;
+mod element;
+mod module;
+mod op;
+mod tensor;
+mod types;
+
+pub use attrs::*;
+pub use dim::{Dim, Symbol, SymbolValues};
+pub use element::{Class, Element, FloatFormat, Specials};
+pub use module::{Alias, CompId, Computation, Constraint, Instr, InstrId, Module, Relation};
+pub use op::{BinaryOp, Op, UnaryOp};
+pub use tensor::Tensor;
+pub use types::{TensorType, Type};

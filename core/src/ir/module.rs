@@ -1,0 +1,116 @@
+//! Modules, computations and instructions.
+
+use std::ops::Index;
+use std::sync::Arc;
+
+use super::{Dim, Op, Type};
+use crate::Span;
+
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub struct $name(u32);
+
+        impl $name {
+            pub fn new(index: usize) -> Self {
+                Self(index as u32)
+            }
+
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+    };
+}
+id! {
+    /// An instruction of one computation.
+    InstrId
+}
+id! {
+    /// A computation of one module.
+    CompId
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Instr {
+    pub op: Op,
+    pub operands: Vec<InstrId>,
+    pub ty: Type,
+    /// For messages and printing. It may be empty, and need not be unique.
+    pub name: Arc<str>,
+    pub span: Span,
+}
+
+/// A function with no free variables. Operands come before their users.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Computation {
+    pub name: Arc<str>,
+    pub instrs: Vec<Instr>,
+    /// The `Op::Parameter`s, by number.
+    pub parameters: Vec<InstrId>,
+    pub root: InstrId,
+}
+
+/// An input whose memory the program may take over. Both numbers count [`Type::leaves`]: of all the entry's
+/// parameters in a row, and of its result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Alias {
+    pub input: usize,
+    /// `None` leaves the choice to the compiler.
+    pub output: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Relation {
+    IsZero,
+    IsNotNegative,
+}
+
+/// Something that the symbols must satisfy, checked before each run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Constraint {
+    pub value: Dim,
+    pub relation: Relation,
+    /// `{0}`, `{1}`, ... stand for the `arguments`.
+    pub message: String,
+    pub arguments: Vec<Dim>,
+}
+
+/// A whole program. Callees come before their callers.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Module {
+    pub name: String,
+    pub computations: Vec<Computation>,
+    pub entry: CompId,
+    pub aliases: Vec<Alias>,
+    pub constraints: Vec<Constraint>,
+    pub replicas: usize,
+    pub partitions: usize,
+}
+
+impl Index<InstrId> for Computation {
+    type Output = Instr;
+    fn index(&self, id: InstrId) -> &Instr {
+        &self.instrs[id.index()]
+    }
+}
+
+impl Index<CompId> for Module {
+    type Output = Computation;
+    fn index(&self, id: CompId) -> &Computation {
+        &self.computations[id.index()]
+    }
+}
+
+impl Computation {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (InstrId, &Instr)> {
+        self.instrs.iter().enumerate().map(|(index, instr)| (InstrId::new(index), instr))
+    }
+}
+
+impl Module {
+    pub fn entry(&self) -> &Computation {
+        &self[self.entry]
+    }
+}
