@@ -1,0 +1,36 @@
+//! The heuristic: take the items in some order, and put each in the lowest gap that holds it.
+
+use std::cmp::Reverse;
+
+use crate::budget::Meter;
+use crate::instance::Instance;
+use crate::occupancy::Occupancy;
+
+/// How many taken ranges an item steps over, on average, before the search for a gap gives up.
+const PATIENCE: usize = 2000;
+
+/// Large items first, and among equals the long-lived.
+pub(crate) fn by_size(instance: &Instance) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..instance.items.len()).collect();
+    order.sort_by_cached_key(|&id| {
+        let item = &instance.items[id];
+        (Reverse(item.size), Reverse(item.span().len()), item.start)
+    });
+    order
+}
+
+/// The offset of each item when the fixed ones are placed first and the others in `order`.
+pub(crate) fn first_fit(instance: &Instance, order: &[usize], meter: &mut Meter) -> Vec<usize> {
+    let mut taken = Occupancy::new(instance.sections, instance.boundary);
+    let mut offsets = vec![0; instance.items.len()];
+    let fixed = order.iter().filter(|&&id| instance.items[id].fixed.is_some());
+    let free = order.iter().filter(|&&id| instance.items[id].fixed.is_none());
+    for (placed, &id) in fixed.chain(free).enumerate() {
+        let item = &instance.items[id];
+        let patience = PATIENCE.saturating_mul(placed).saturating_sub(taken.work).max(PATIENCE);
+        offsets[id] = item.fixed.unwrap_or_else(|| taken.lowest_free(item, 0, patience));
+        taken.insert(item, offsets[id]..offsets[id].saturating_add(instance.padded_size(item)));
+    }
+    meter.spend(taken.work);
+    offsets
+}

@@ -1,0 +1,88 @@
+//! What stays of a plan when its sizes change: which block lies on which.
+
+use std::collections::BTreeMap;
+
+use crate::blocks::Blocks;
+use crate::instance::{Item, lowest_from};
+use crate::occupancy::Occupancy;
+
+#[derive(Clone, Copy, Debug)]
+struct Layer {
+    block: usize,
+    alignment: usize,
+    /// How many entries of [`Stacking::supports`] are this layer's.
+    supports: usize,
+}
+
+/// The blocks that are free to move, from the bottom up, each with those directly below it.
+///
+/// Of two blocks that are live together, one lies above the other through a chain of supports. So dropping each onto
+/// its supports gives a valid plan whatever the sizes. There are at most three supports for each block.
+#[derive(Clone, Debug)]
+pub(crate) struct Stacking {
+    layers: Vec<Layer>,
+    /// Positions in `layers`.
+    supports: Vec<usize>,
+}
+
+impl Stacking {
+    /// The stacking of a plan. Blocks that are empty in it go on top.
+    pub fn of_plan(blocks: &Blocks, sizes: &[usize], offsets: &[usize]) -> Self {
+        let mut order: Vec<usize> = (0..sizes.len()).filter(|&block| blocks.shapes[block].fixed.is_none()).collect();
+        order.sort_by_key(|&block| (sizes[block] == 0, offsets[block]));
+
+        // From each key to the next, the layer that is on top so far.
+        let mut tops: BTreeMap<usize, Option<usize>> = BTreeMap::from([(0, None)]);
+        let mut stacking = Self { layers: Vec::with_capacity(order.len()), supports: Vec::new() };
+        for (position, block) in order.into_iter().enumerate() {
+            let Item { start, end, alignment, .. } = blocks.shapes[block];
+            for cut in [start, end] {
+                let top = tops.range(..=cut).next_back().and_then(|(_, top)| *top);
+                tops.insert(cut, top);
+            }
+            let mut below: Vec<usize> = tops.extract_if(start..end, |_, _| true).filter_map(|(_, top)| top).collect();
+            below.sort_unstable();
+            below.dedup();
+            tops.insert(start, Some(position));
+            stacking.layers.push(Layer { block, alignment, supports: below.len() });
+            stacking.supports.extend(below);
+        }
+        stacking
+    }
+
+    /// Drops each block onto its supports and clear of the `fixed` ones, writes its offset, and returns the height
+    /// of the pile. Gives up when that would exceed `limit`.
+    pub fn settle(
+        &self,
+        blocks: &Blocks,
+        sizes: &[usize],
+        mut fixed: Option<&mut Occupancy>,
+        limit: usize,
+        offsets: &mut [usize],
+    ) -> Option<usize> {
+        let mut ends = vec![0; self.layers.len()];
+        let mut supports = &self.supports[..];
+        let mut height = 0;
+        for (position, layer) in self.layers.iter().enumerate() {
+            let below;
+            (below, supports) = supports.split_at(layer.supports);
+            let floor = below.iter().fold(0, |floor, &support| ends[support].max(floor));
+            let size = sizes[layer.block];
+            if size == 0 {
+                ends[position] = floor;
+                continue;
+            }
+            let offset = match &mut fixed {
+                Some(fixed) => fixed.lowest_free(&Item { size, ..blocks.shapes[layer.block] }, floor, usize::MAX),
+                None => lowest_from(floor, size, layer.alignment, blocks.boundary),
+            };
+            offsets[layer.block] = offset;
+            ends[position] = offset.saturating_add(size);
+            height = height.max(ends[position]);
+            if height > limit {
+                return None;
+            }
+        }
+        Some(height)
+    }
+}
