@@ -5,6 +5,7 @@ pub mod collectives;
 mod error;
 #[doc(hidden)]
 pub mod ir;
+pub mod limits;
 
 pub use error::{Error, ErrorKind, Result, Span};
 pub use half::{bf16, f16};

@@ -5,17 +5,24 @@
 #![allow(missing_docs)]
 
 mod attrs;
+mod builder;
 mod dim;
 mod element;
+mod infer;
 mod module;
 mod op;
 mod tensor;
 mod types;
+mod verify;
+mod visit;
 
 pub use attrs::*;
+pub use builder::Builder;
 pub use dim::{Dim, Symbol, SymbolValues};
 pub use element::{Class, Element, FloatFormat, Specials};
+pub use infer::infer;
 pub use module::{Alias, CompId, Computation, Constraint, Instr, InstrId, Module, Relation};
 pub use op::{BinaryOp, Op, UnaryOp};
 pub use tensor::Tensor;
 pub use types::{TensorType, Type};
+pub use verify::verify;

@@ -61,7 +61,7 @@ pub struct Alias {
     pub output: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Relation {
     IsZero,
     IsNotNegative,
@@ -107,9 +107,24 @@ impl Computation {
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (InstrId, &Instr)> {
         self.instrs.iter().enumerate().map(|(index, instr)| (InstrId::new(index), instr))
     }
+
+    pub fn parameter_types(&self) -> impl ExactSizeIterator<Item = &Type> {
+        self.parameters.iter().map(|&id| &self[id].ty)
+    }
+
+    pub fn result_type(&self) -> &Type {
+        &self[self.root].ty
+    }
 }
 
 impl Module {
+    /// A module for one device, whose entry is the last of `computations`.
+    pub fn new(name: impl Into<String>, computations: Vec<Computation>) -> Self {
+        let entry = CompId::new(computations.len().saturating_sub(1));
+        let (aliases, constraints) = (Vec::new(), Vec::new());
+        Self { name: name.into(), computations, entry, aliases, constraints, replicas: 1, partitions: 1 }
+    }
+
     pub fn entry(&self) -> &Computation {
         &self[self.entry]
     }

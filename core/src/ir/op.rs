@@ -254,20 +254,79 @@ pub enum Op {
     },
 }
 
+impl BinaryOp {
+    /// Whether a collective can reduce by it.
+    pub fn is_collective_reduction(self) -> bool {
+        matches!(self, Self::Add | Self::Multiply | Self::Minimum | Self::Maximum | Self::And | Self::Or | Self::Xor)
+    }
+}
+
 impl Op {
-    /// The computations that it calls.
-    pub fn callees(&self) -> Vec<CompId> {
+    /// The opcode in HLO, or the target of the custom call that stands for it.
+    pub fn name(&self) -> &'static str {
         match self {
-            Self::Scatter { combiner: one, .. }
-            | Self::Reduce { reducer: one, .. }
-            | Self::ReduceWindow { reducer: one, .. }
-            | Self::Sort { comparator: one, .. }
-            | Self::Map { function: one }
-            | Self::Call(one) => vec![*one],
-            Self::SelectAndScatter { select: first, scatter: second, .. }
-            | Self::While { condition: first, body: second } => vec![*first, *second],
-            Self::Conditional { branches } => branches.clone(),
-            _ => Vec::new(),
+            Self::Unary(op) => op.name(),
+            Self::Binary(op) => op.name(),
+            Self::Parameter { .. } => "parameter",
+            Self::Constant(_) => "constant",
+            Self::Iota { .. } => "iota",
+            Self::DimValue { .. } => "get-dimension-size",
+            Self::Compare { .. } => "compare",
+            Self::Select => "select",
+            Self::Clamp => "clamp",
+            Self::Fma => "fma",
+            Self::Convert(_) => "convert",
+            Self::BitcastConvert(_) => "bitcast-convert",
+            Self::ReducePrecision { .. } => "reduce-precision",
+            Self::Broadcast { .. } => "broadcast",
+            Self::Reshape { .. } => "reshape",
+            Self::Transpose { .. } => "transpose",
+            Self::Reverse { .. } => "reverse",
+            Self::Slice(_) => "slice",
+            Self::Pad(_) => "pad",
+            Self::Concatenate { .. } => "concatenate",
+            Self::DynamicSlice { .. } => "dynamic-slice",
+            Self::DynamicUpdateSlice => "dynamic-update-slice",
+            Self::Gather { .. } => "gather",
+            Self::Scatter { .. } => "scatter",
+            Self::Dot(_) => "dot",
+            Self::Convolution(_) => "convolution",
+            Self::Reduce { .. } => "reduce",
+            Self::ReduceWindow { .. } => "reduce-window",
+            Self::SelectAndScatter { .. } => "select-and-scatter",
+            Self::Sort { .. } => "sort",
+            Self::TopK { .. } => "topk",
+            Self::Map { .. } => "map",
+            Self::Fft { .. } => "fft",
+            Self::Cholesky { .. } => "cholesky",
+            Self::TriangularSolve(_) => "triangular-solve",
+            Self::Qr => "Qr",
+            Self::HouseholderProduct => "ProductOfElementaryHouseholderReflectors",
+            Self::Eigh { .. } => "Eigh",
+            Self::BatchNormInference(_) => "batch-norm-inference",
+            Self::BatchNormTraining(_) => "batch-norm-training",
+            Self::BatchNormGrad(_) => "batch-norm-grad",
+            Self::RngBitGenerator { .. } => "rng-bit-generator",
+            Self::Rng { .. } => "rng",
+            Self::Tuple => "tuple",
+            Self::GetTupleElement(_) => "get-tuple-element",
+            Self::Copy => "copy",
+            Self::OptimizationBarrier => "opt-barrier",
+            Self::AfterAll => "after-all",
+            Self::Call(_) => "call",
+            Self::While { .. } => "while",
+            Self::Conditional { .. } => "conditional",
+            Self::ReplicaId => "replica-id",
+            Self::PartitionId => "partition-id",
+            Self::Callback { .. } => "callback",
+            Self::Collective(collective) => match collective.kind {
+                CollectiveKind::AllReduce { .. } => "all-reduce",
+                CollectiveKind::ReduceScatter { .. } => "reduce-scatter",
+                CollectiveKind::AllGather { .. } => "all-gather",
+                CollectiveKind::AllToAll { .. } => "all-to-all",
+                CollectiveKind::Permute { .. } => "collective-permute",
+                CollectiveKind::Broadcast => "collective-broadcast",
+            },
         }
     }
 }

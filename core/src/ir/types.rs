@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Dim, Element, SymbolValues};
-use crate::{Error, Result};
+use crate::{Error, Result, limits};
 
 /// An element type and the sizes of the axes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -39,6 +39,23 @@ impl TensorType {
         self.count() * self.element.bytes()
     }
 
+    /// Refuses a type that exceeds the [`limits`], or whose size overflowed.
+    pub fn check_limits(&self) -> Result<()> {
+        limits::check(self.rank(), limits::MAX_RANK, "axes in a tensor")?;
+        let least = |dim: &Dim| match dim.as_constant() {
+            Some(size) => usize::try_from(size.max(1)).unwrap_or(usize::MAX),
+            None if dim.overflowed() => usize::MAX,
+            None => 1,
+        };
+        let bytes = self.dims.iter().map(least).fold(self.element.bytes(), usize::saturating_mul);
+        limits::check(bytes, limits::MAX_TENSOR_BYTES, "bytes in a tensor").map_err(|error| error.about(self))
+    }
+
+    /// The type with each size replaced.
+    pub fn map_dims(&self, replace: &mut dyn FnMut(&Dim) -> Dim) -> Self {
+        Self::new(self.element, self.dims.iter().map(replace))
+    }
+
     /// The sizes, if all are constant.
     pub fn constant_dims(&self) -> Option<Vec<usize>> {
         self.dims.iter().map(|dim| usize::try_from(dim.as_constant()?).ok()).collect()
@@ -65,6 +82,23 @@ pub enum Type {
 impl Type {
     pub fn tuple(members: impl IntoIterator<Item = impl Into<Type>>) -> Self {
         Self::Tuple(members.into_iter().map(Into::into).collect())
+    }
+
+    /// One member as itself, and any other number as a tuple.
+    pub fn one_or_tuple(members: impl IntoIterator<Item = impl Into<Type>>) -> Self {
+        match <[Self; 1]>::try_from(members.into_iter().map(Into::into).collect::<Vec<_>>()) {
+            Ok([one]) => one,
+            Err(members) => Self::tuple(members),
+        }
+    }
+
+    /// The type with each size replaced.
+    pub fn map_dims(&self, replace: &mut dyn FnMut(&Dim) -> Dim) -> Self {
+        match self {
+            Self::Tensor(tensor) => tensor.map_dims(replace).into(),
+            Self::Tuple(members) => Self::tuple(members.iter().map(|member| member.map_dims(replace))),
+            Self::Token => Self::Token,
+        }
     }
 
     pub fn as_tensor(&self) -> Option<&TensorType> {

@@ -1,0 +1,28 @@
+//! The most that a module may hold. Each limit is far above what real models bring, and is checked before
+//! anything large is allocated.
+
+use crate::{Error, Result};
+
+/// The axes of a tensor.
+pub const MAX_RANK: usize = 64;
+/// The bytes of a tensor, with each empty axis counted as 1.
+pub const MAX_TENSOR_BYTES: usize = 1 << 40;
+/// How deep tuples, and brackets of any kind in a text, may nest.
+pub const MAX_NESTING: usize = 100;
+/// The tensors, tokens and tuples in one type.
+pub const MAX_TYPE_NODES: usize = 1 << 17;
+/// How deep computations may call one another.
+pub const MAX_CALL_DEPTH: usize = 128;
+/// The instructions of a module, with a computation counted once for each place that calls it.
+pub const MAX_INSTRUCTIONS: usize = 1 << 22;
+/// The replicas times the partitions of a module.
+pub const MAX_DEVICES: usize = 1 << 16;
+
+/// Refuses `count` of `what`, such as "axes", if that is more than `limit`.
+#[doc(hidden)]
+pub fn check(count: usize, limit: usize, what: &str) -> Result<()> {
+    if count > limit {
+        return Err(Error::exhausted(format!("the limit of {limit} {what} is exceeded")));
+    }
+    Ok(())
+}
