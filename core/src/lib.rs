@@ -2,6 +2,7 @@
 
 #[doc(hidden)]
 pub mod collectives;
+mod custom_call;
 mod error;
 #[doc(hidden)]
 pub mod ir;

@@ -8,6 +8,7 @@ mod attrs;
 mod builder;
 mod dim;
 mod element;
+mod float;
 mod infer;
 mod module;
 mod op;

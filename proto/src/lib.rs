@@ -1,0 +1,12 @@
+#![doc = include_str!("../README.md")]
+
+pub use prost;
+
+#[doc(hidden)]
+pub mod schema;
+
+/// XLA's messages: `HloModuleProto` and all that it reaches, the wrappers of XLA's dumps, and PJRT's compile options.
+#[allow(missing_docs, clippy::all)]
+pub mod xla {
+    include!(concat!(env!("OUT_DIR"), "/xla.rs"));
+}
