@@ -1,0 +1,98 @@
+//! From the builder's state to a [`Kernel`]: dead code goes, and the device's limits are checked.
+
+use vulkhlo_core::ir::Dim;
+use vulkhlo_core::{Error, Result};
+
+use super::Builder;
+use super::builder::State;
+use super::ir::{Code, Id, Inst, Kernel, SlotUse, Ty};
+use crate::profile::DeviceProfile;
+
+impl Builder {
+    /// The kernel, and the sizes that it takes as push constants.
+    pub fn finish(&self) -> Result<(Kernel, Vec<Dim>)> {
+        let state = self.state.borrow();
+        let unused = state.slots.iter().map(|slot| SlotUse { element: slot.element, read: false, written: false });
+        let mut slots: Vec<_> = unused.collect();
+        let (mut insts, mut sizes) = (Vec::new(), Vec::new());
+        let mut renumbered = Vec::with_capacity(state.insts.len());
+        for (inst, live) in state.insts.iter().zip(liveness(&state)) {
+            renumbered.push(Id(insts.len() as u32));
+            if !live {
+                continue;
+            }
+            let mut code = inst.code;
+            if let Code::Size(position) = &mut code {
+                sizes.push(state.sizes[*position as usize].clone());
+                *position = sizes.len() as u32 - 1;
+            }
+            if let Some(slot) = read_slot(code) {
+                slots[slot as usize].read = true;
+            }
+            if let Some(slot) = written_slot(code) {
+                slots[slot as usize].written = true;
+            }
+            insts.push(Inst { code, ty: inst.ty, args: inst.args.iter().map(|arg| renumbered[arg.index()]).collect() });
+        }
+        let kernel = Kernel { workgroup_size: self.workgroup_size(), slots, sizes: sizes.len() as u32, insts };
+        check(&kernel, self.profile())?;
+        Ok((kernel, sizes))
+    }
+}
+
+fn read_slot(code: Code) -> Option<u32> {
+    match code {
+        Code::Load(access) => Some(access.slot),
+        Code::Atomic(slot, _) => Some(slot),
+        _ => None,
+    }
+}
+
+fn written_slot(code: Code) -> Option<u32> {
+    match code {
+        Code::Store(access) => Some(access.slot),
+        Code::Atomic(slot, _) => Some(slot),
+        _ => None,
+    }
+}
+
+/// Which instructions a write to a buffer, or a barrier, depends on.
+fn liveness(state: &State) -> Vec<bool> {
+    let is_root = |id: &Id| {
+        let code = state.insts[id.index()].code;
+        code == Code::Barrier || written_slot(code).is_some()
+    };
+    let mut pending: Vec<Id> = (0..state.insts.len() as u32).map(Id).filter(is_root).collect();
+    let mut live = vec![false; state.insts.len()];
+    while let Some(id) = pending.pop() {
+        if !std::mem::replace(&mut live[id.index()], true) {
+            pending.extend(&state.insts[id.index()].args);
+            pending.extend(state.regions[id.index()]);
+            pending.extend(state.companions.get(&id).into_iter().flatten());
+        }
+    }
+    live
+}
+
+fn check(kernel: &Kernel, profile: &DeviceProfile) -> Result<()> {
+    let device = &profile.name;
+    if !profile.float64 && kernel.insts.iter().any(|inst| inst.ty == Ty::F64) {
+        return Err(Error::unsupported(format!("f64 is needed, but the device {device} lacks shaderFloat64"))
+            .help("convert the operands to f32, or choose a device that supports f64"));
+    }
+    let shared_bytes = |inst: &Inst| match inst.code {
+        Code::Local { length: Some(length), shared: true } => u64::from(length) * u64::from(inst.ty.bits().max(32) / 8),
+        _ => 0,
+    };
+    let across_lanes = |inst: &Inst| matches!(inst.code, Code::SubgroupReduce(_) | Code::Shuffle | Code::ShuffleXor);
+    let lacking = if kernel.workgroup_size == 0 || kernel.workgroup_size > profile.max_invocations {
+        format!("workgroups of {}", kernel.workgroup_size)
+    } else if kernel.insts.iter().map(shared_bytes).sum::<u64>() > profile.shared_bytes.into() {
+        format!("more than {} bytes of shared memory", profile.shared_bytes)
+    } else if !profile.subgroup_arithmetic && kernel.insts.iter().any(across_lanes) {
+        "subgroup arithmetic".into()
+    } else {
+        return Ok(());
+    };
+    Err(Error::internal(format!("a kernel needs {lacking}, which the device {device} lacks")))
+}

@@ -1,0 +1,65 @@
+//! What the invocations of a workgroup or subgroup do together.
+
+use super::ir::{Builtin, Code, GroupOp, Ty};
+use super::{Builder, Operand, Val};
+
+impl Builder {
+    /// Waits for the whole workgroup, whose writes to shared arrays and to buffers are then visible to it.
+    pub fn barrier(&self) {
+        self.forget_loads();
+        self.effect(Code::Barrier, Ty::Bool, &[]);
+    }
+
+    /// This subgroup's position in its workgroup.
+    pub fn subgroup_id(&self) -> Val<'_> {
+        self.builtin(Builtin::SubgroupId)
+    }
+
+    /// This invocation's position in its subgroup. Vulkan promises no relation to [`local_id`](Self::local_id).
+    pub fn subgroup_lane(&self) -> Val<'_> {
+        self.builtin(Builtin::SubgroupLane)
+    }
+
+    /// The lanes of a subgroup. Where the profile has no size, fewer than these may be active.
+    pub fn subgroup_size(&self) -> Val<'_> {
+        self.profile().subgroup_size.map_or_else(|| self.builtin(Builtin::SubgroupSize), |size| self.u32(size))
+    }
+
+    /// The subgroups in a workgroup.
+    pub fn subgroup_count(&self) -> Val<'_> {
+        match self.profile().subgroup_size {
+            Some(size) if self.workgroup_size().is_multiple_of(size) => self.u32(self.workgroup_size() / size),
+            _ => self.builtin(Builtin::SubgroupCount),
+        }
+    }
+
+    /// Combines a value over the active lanes, and gives every lane the result. It takes no 64-bit integers.
+    pub fn subgroup_reduce<'k>(&'k self, op: GroupOp, value: Val<'k>) -> Val<'k> {
+        let bitwise = matches!(op, GroupOp::And | GroupOp::Or | GroupOp::Xor);
+        match value.ty {
+            Ty::Bool => self.subgroup_reduce(op, value.cast(Ty::U32)).cast(Ty::Bool),
+            Ty::U64 | Ty::I64 => panic!("a subgroup cannot reduce {:?}", value.ty),
+            Ty::F32 | Ty::F64 if bitwise => panic!("{op:?} of {:?}", value.ty),
+            ty => self.effect(Code::SubgroupReduce(op), ty, &[value]),
+        }
+    }
+
+    /// The value that `lane` holds.
+    pub fn shuffle<'k>(&'k self, value: Val<'k>, lane: impl Operand<'k>) -> Val<'k> {
+        self.exchange(Code::Shuffle, value, self.index(lane))
+    }
+
+    /// The value that the lane `subgroup_lane() ^ mask` holds.
+    pub fn shuffle_xor<'k>(&'k self, value: Val<'k>, mask: impl Operand<'k>) -> Val<'k> {
+        self.exchange(Code::ShuffleXor, value, self.index(mask))
+    }
+
+    fn exchange<'k>(&'k self, code: Code, value: Val<'k>, selector: Val<'k>) -> Val<'k> {
+        let exchange = |word: Val<'k>| self.effect(code, word.ty, &[word, selector]);
+        match value.ty.bits() {
+            1 => exchange(value.cast(Ty::U32)).cast(Ty::Bool),
+            32 => exchange(value),
+            _ => Val::from_words(value.ty, exchange(value.words().0), exchange(value.words().1)),
+        }
+    }
+}

@@ -1,0 +1,280 @@
+//! The kernel IR: one flat list of instructions in SSA form, with markers for structured control flow.
+
+use vulkhlo_core::ir::{Class, Element};
+
+/// The type of a value in a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Ty {
+    Bool,
+    U32,
+    I32,
+    U64,
+    I64,
+    F32,
+    F64,
+}
+
+impl Ty {
+    /// The type that a real element is computed in.
+    pub fn of(element: Element) -> Self {
+        match (element.class(), element.real().bytes() == 8) {
+            (Class::Pred, _) => Self::Bool,
+            (Class::Unsigned, false) => Self::U32,
+            (Class::Unsigned, true) => Self::U64,
+            (Class::Signed, false) => Self::I32,
+            (Class::Signed, true) => Self::I64,
+            (Class::Float | Class::Complex, false) => Self::F32,
+            (Class::Float | Class::Complex, true) => Self::F64,
+        }
+    }
+
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F64)
+    }
+
+    pub fn is_integer(self) -> bool {
+        !self.is_float() && self != Self::Bool
+    }
+
+    pub fn is_signed(self) -> bool {
+        matches!(self, Self::I32 | Self::I64)
+    }
+
+    pub fn bits(self) -> u32 {
+        match self {
+            Self::Bool => 1,
+            Self::U32 | Self::I32 | Self::F32 => 32,
+            Self::U64 | Self::I64 | Self::F64 => 64,
+        }
+    }
+
+    /// The unsigned integer of the same width.
+    pub fn unsigned(self) -> Self {
+        if self.bits() == 64 { Self::U64 } else { Self::U32 }
+    }
+
+    /// The signed integer of the same width.
+    pub fn signed(self) -> Self {
+        if self.bits() == 64 { Self::I64 } else { Self::I32 }
+    }
+
+    /// The bit pattern of all ones.
+    pub(crate) fn mask(self) -> u64 {
+        u64::MAX >> (64 - self.bits())
+    }
+}
+
+/// A finished kernel. Equal kernels can share a pipeline.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    pub(crate) workgroup_size: u32,
+    pub(crate) slots: Vec<SlotUse>,
+    pub(crate) sizes: u32,
+    pub(crate) insts: Vec<Inst>,
+}
+
+impl Kernel {
+    pub fn workgroup_size(&self) -> u32 {
+        self.workgroup_size
+    }
+
+    /// The buffers that it takes, in the order of their creation.
+    pub fn slots(&self) -> &[SlotUse] {
+        &self.slots
+    }
+
+    /// How many sizes it takes as push constants.
+    pub fn sizes(&self) -> u32 {
+        self.sizes
+    }
+
+    /// How many instructions it has, as a measure of the time that it takes to compile.
+    pub fn instructions(&self) -> usize {
+        self.insts.len()
+    }
+}
+
+/// What a kernel does with one of its buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SlotUse {
+    pub element: Element,
+    pub read: bool,
+    pub written: bool,
+}
+
+/// An instruction, by its position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Id(pub u32);
+
+impl Id {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Inst {
+    pub code: Code,
+    /// The type of the result, or of its parts. It is `Bool` where there is no result.
+    pub ty: Ty,
+    pub args: Vec<Id>,
+}
+
+/// What an instruction does. The comments list the arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Code {
+    /// Its bits, zero-extended.
+    Constant(u64),
+    /// A word of the push constants.
+    Size(u32),
+    Builtin(Builtin),
+    /// A variable, or an array of the given length.
+    Local {
+        length: Option<u32>,
+        shared: bool,
+    },
+
+    Unary(Unary),
+    Binary(Binary),
+    Compare(Comparison),
+    /// `condition, if_true, if_false`.
+    Select,
+    MulAdd,
+    Cast,
+    Bitcast,
+    /// `low, high`: a 64-bit value from its words.
+    Join,
+    /// A word of a 64-bit value: 0 is the low one.
+    Word(u32),
+
+    /// `index`, in units. It gives a word, or a vector of them.
+    Load(Access),
+    /// A word of a vector.
+    Extract(u32),
+    /// `index, word...`.
+    Store(Access),
+    /// `index, value`, and `expected` for a compare-and-exchange.
+    Atomic(u32, AtomicOp),
+    /// `local`, and `index` for an array.
+    Get,
+    /// `local, value`, and `index` for an array.
+    Set,
+    /// `local, value, index`.
+    SharedAtomic(AtomicOp),
+    Barrier,
+
+    SubgroupReduce(GroupOp),
+    /// `value, lane`.
+    Shuffle,
+    /// `value, mask`.
+    ShuffleXor,
+
+    /// `condition`. Always followed by `Else` and `EndIf`.
+    If,
+    Else,
+    EndIf,
+    /// Always followed by `While` and `EndLoop`.
+    Loop,
+    /// `condition`: leaves the loop unless it holds.
+    While,
+    EndLoop,
+}
+
+impl Code {
+    /// Whether it is available everywhere in the kernel, wherever it was first asked for.
+    pub fn is_global(self) -> bool {
+        matches!(self, Self::Constant(_) | Self::Size(_) | Self::Builtin(_) | Self::Local { .. })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Builtin {
+    LocalId,
+    WorkgroupId(u32),
+    WorkgroupCount(u32),
+    SubgroupId,
+    SubgroupLane,
+    SubgroupSize,
+    SubgroupCount,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Unary {
+    Negate,
+    Not,
+    Abs,
+    Floor,
+    Ceil,
+    Trunc,
+    RoundEven,
+    Sqrt,
+    InverseSqrt,
+    /// Of a `U32`.
+    CountOnes,
+    /// Of a `U32`: the position of the highest set bit, or all ones.
+    HighestBit,
+    /// The f16 in the low half of a `U32`, as `F32`.
+    UnpackHalf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Binary {
+    Add,
+    Sub,
+    Mul,
+    /// The high word of a product of `U32`s.
+    MulHigh,
+    Div,
+    /// Of unsigned integers only: Vulkan leaves the remainder of negative ones undefined.
+    Rem,
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+    /// The amount is a `U32`, as for `Shr`.
+    Shl,
+    Shr,
+}
+
+/// Only `Differs` holds for NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Comparison {
+    Equals,
+    Differs,
+    Less,
+    AtMost,
+}
+
+/// A slot, seen as an array of units of 1, 2, 4, 8 or 16 bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Access {
+    pub slot: u32,
+    pub bytes: u32,
+}
+
+/// An atomic update of a word, which gives the word's old value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum AtomicOp {
+    Add,
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+    Exchange,
+    /// Only through [`Builder::compare_exchange`](super::Builder::compare_exchange).
+    CompareExchange,
+}
+
+/// How a subgroup combines its lanes. `Min` and `Max` of floats may drop NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum GroupOp {
+    Add,
+    Mul,
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+}

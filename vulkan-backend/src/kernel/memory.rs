@@ -1,0 +1,168 @@
+//! Loads and stores of buffers, in any element type.
+
+use vulkhlo_core::ir::Element;
+
+use super::builder::SlotState;
+use super::ir::{Access, AtomicOp, Code, Ty};
+use super::narrow::{from_bits, to_bits};
+use super::{Builder, Operand, Val};
+
+/// One of a kernel's buffers: a flat array of a real element type, aligned and padded to 16 bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Slot {
+    number: u32,
+    element: Element,
+}
+
+impl Slot {
+    /// Its position among the kernel's slots.
+    pub fn number(self) -> usize {
+        self.number as usize
+    }
+
+    pub fn element(self) -> Element {
+        self.element
+    }
+
+    fn bytes(self) -> u32 {
+        self.element.bytes() as u32
+    }
+
+    fn units_of(self, bytes: u32) -> Access {
+        Access { slot: self.number, bytes }
+    }
+}
+
+/// The bytes of the widest load or store.
+const VECTOR_BYTES: u32 = 16;
+
+impl Builder {
+    /// The kernel's next buffer.
+    pub fn slot(&self, element: Element) -> Slot {
+        assert!(!element.is_complex(), "a slot of {element}");
+        let slots = &mut self.state.borrow_mut().slots;
+        slots.push(SlotState { element, version: 0 });
+        Slot { number: slots.len() as u32 - 1, element }
+    }
+
+    /// Stops later loads from reusing earlier ones.
+    pub(super) fn forget_loads(&self) {
+        self.state.borrow_mut().slots.iter_mut().for_each(|slot| slot.version += 1);
+    }
+
+    fn write<'k>(&'k self, slot: Slot, code: Code, ty: Ty, args: &[Val<'k>]) -> Val<'k> {
+        self.state.borrow_mut().slots[slot.number()].version += 1;
+        self.effect(code, ty, args)
+    }
+
+    /// An element, in the type that it is computed in.
+    pub fn load<'k>(&'k self, slot: Slot, index: impl Operand<'k>) -> Val<'k> {
+        from_bits(self, slot.element, self.load_bits(slot, index))
+    }
+
+    /// Stores an element, rounded or wrapped to the slot's type.
+    pub fn store<'k>(&'k self, slot: Slot, index: impl Operand<'k>, value: Val<'k>) {
+        self.store_bits(slot, index, to_bits(self, slot.element, value));
+    }
+
+    /// `count` elements from `index` on. `count` is a power of two, and `index` must be a multiple of it.
+    pub fn load_run<'k>(&'k self, slot: Slot, index: impl Operand<'k>, count: usize) -> Vec<Val<'k>> {
+        self.load_run_bits(slot, index, count).into_iter().map(|bits| from_bits(self, slot.element, bits)).collect()
+    }
+
+    /// Stores elements from `index` on. Their count is a power of two, and `index` must be a multiple of it.
+    pub fn store_run<'k>(&'k self, slot: Slot, index: impl Operand<'k>, values: &[Val<'k>]) {
+        let bits: Vec<_> = values.iter().map(|&value| to_bits(self, slot.element, value)).collect();
+        self.store_run_bits(slot, index, &bits);
+    }
+
+    /// An element's storage bits: a `U64` for 64-bit types, or else a zero-extended `U32`.
+    pub fn load_bits<'k>(&'k self, slot: Slot, index: impl Operand<'k>) -> Val<'k> {
+        self.load_run_bits(slot, index, 1)[0]
+    }
+
+    /// Stores bits as [`load_bits`](Self::load_bits) gives them.
+    pub fn store_bits<'k>(&'k self, slot: Slot, index: impl Operand<'k>, bits: Val<'k>) {
+        self.store_run_bits(slot, index, &[bits]);
+    }
+
+    /// [`load_run`](Self::load_run) of storage bits.
+    pub fn load_run_bits<'k>(&'k self, slot: Slot, index: impl Operand<'k>, count: usize) -> Vec<Val<'k>> {
+        assert!(count.is_power_of_two(), "a run of {count}");
+        let (index, bytes) = (self.index(index), slot.bytes() * count as u32);
+        let unit = bytes.clamp(4, VECTOR_BYTES);
+        let first = index / (unit / slot.bytes());
+        let mut words: Vec<_> =
+            (0..bytes.div_ceil(unit)).flat_map(|step| self.load_unit(slot.units_of(unit), first + step)).collect();
+        if bytes < 4 {
+            words[0] = words[0] >> bit_position(slot, index);
+        }
+        let bits = slot.element.bits();
+        let element = |position: usize| {
+            let start = position as u32 * bits;
+            let word = start as usize / 32;
+            match bits {
+                64 => Val::from_words(Ty::U64, words[word], words[word + 1]),
+                _ if (start + bits).is_multiple_of(32) => words[word] >> (start % 32),
+                _ => (words[word] >> (start % 32)) & ((1 << bits) - 1),
+            }
+        };
+        (0..count).map(element).collect()
+    }
+
+    fn load_unit<'k>(&'k self, access: Access, index: Val<'k>) -> Vec<Val<'k>> {
+        let loaded = self.intern(Code::Load(access), Ty::U32, &[index]);
+        match access.bytes / 4 {
+            1 => vec![loaded],
+            words => (0..words).map(|word| self.intern(Code::Extract(word), Ty::U32, &[loaded])).collect(),
+        }
+    }
+
+    /// [`store_run`](Self::store_run) of storage bits.
+    pub fn store_run_bits<'k>(&'k self, slot: Slot, index: impl Operand<'k>, elements: &[Val<'k>]) {
+        assert!(elements.len().is_power_of_two(), "a run of {}", elements.len());
+        let bits_ty = Ty::of(slot.element).unsigned();
+        assert!(elements.iter().all(|bits| bits.ty == bits_ty), "the bits of {} are a {bits_ty:?}", slot.element);
+        let (index, bytes) = (self.index(index), slot.bytes() * elements.len() as u32);
+        let words: Vec<_> = match slot.element.bits() {
+            64 => elements.iter().flat_map(|bits| <[Val; 2]>::from(bits.words())).collect(),
+            bits => {
+                let place = |word, (&part, position): (&Val<'k>, u32)| word | part << (position * bits);
+                elements.chunks(32 / bits as usize).map(|parts| parts.iter().zip(0..).fold(self.u32(0), place)).collect()
+            }
+        };
+        if (bytes == 1 && !self.profile().storage8) || (bytes == 2 && !self.profile().storage16) {
+            return self.store_within_word(slot, index, words[0], bytes);
+        }
+        let unit = bytes.min(VECTOR_BYTES);
+        let first = index / (unit / slot.bytes());
+        for (words, step) in words.chunks(unit.div_ceil(4) as usize).zip(0u32..) {
+            self.write(slot, Code::Store(slot.units_of(unit)), Ty::Bool, &[&[first + step], words].concat());
+        }
+    }
+
+    /// Replaces some bytes of a word whose other bytes may be another invocation's.
+    fn store_within_word<'k>(&'k self, slot: Slot, index: Val<'k>, bits: Val<'k>, bytes: u32) {
+        let (word, position) = (index / (4 / slot.bytes()), bit_position(slot, index));
+        let mask = self.u32((1 << (8 * bytes)) - 1) << position;
+        self.write(slot, Code::Atomic(slot.number, AtomicOp::And), Ty::U32, &[word, !mask]);
+        self.write(slot, Code::Atomic(slot.number, AtomicOp::Or), Ty::U32, &[word, bits << position]);
+    }
+
+    /// Updates the 32-bit word at `word` with a `U32` or `I32`, whatever the slot's type, and gives its old value.
+    pub fn atomic<'k>(&'k self, op: AtomicOp, slot: Slot, word: impl Operand<'k>, value: Val<'k>) -> Val<'k> {
+        assert!(matches!(value.ty, Ty::U32 | Ty::I32) && op != AtomicOp::CompareExchange, "a bad atomic {op:?}");
+        self.write(slot, Code::Atomic(slot.number, op), value.ty, &[self.index(word), value])
+    }
+
+    /// Replaces the word at `word` by `new` if it is `expected`, and gives its old value. All are `U32`.
+    pub fn compare_exchange<'k>(&'k self, slot: Slot, word: Val<'k>, expected: Val<'k>, new: Val<'k>) -> Val<'k> {
+        let args = [word, new, expected].map(|arg| self.index(arg));
+        self.write(slot, Code::Atomic(slot.number, AtomicOp::CompareExchange), Ty::U32, &args)
+    }
+}
+
+/// Where a narrow element starts in its word.
+fn bit_position<'k>(slot: Slot, index: Val<'k>) -> Val<'k> {
+    index % (4 / slot.bytes()) * slot.element.bits()
+}
