@@ -1,1 +1,10 @@
 //! Compiles XLA programs to fused Vulkan kernels and runs them in one planned memory arena.
+
+#[doc(hidden)]
+pub mod kernel;
+#[doc(hidden)]
+pub mod math;
+#[doc(hidden)]
+pub mod profile;
+#[doc(hidden)]
+pub mod spirv;

@@ -1,5 +1,7 @@
 //! What a device can do, as plain data. Schedules and SPIR-V depend on this and never on the device itself.
 
+#![allow(missing_docs)]
+
 use std::str::FromStr;
 
 use vulkhlo_core::ir::Element;
@@ -32,6 +34,9 @@ pub struct DeviceProfile {
     pub storage8: bool,
     /// `storageBuffer16BitAccess`.
     pub storage16: bool,
+    /// Whether uniform loads through buffer addresses are the fast way to read. It implies `bufferDeviceAddress`,
+    /// `int64`, narrow storage, a subgroup size, and slack around every buffer for the lanes that read past its ends.
+    pub addressed_loads: bool,
     pub float32_controls: FloatControls,
     pub float64_controls: FloatControls,
     /// Empty unless `cooperativeMatrix`, `vulkanMemoryModel`, `shaderFloat16` and 16-bit storage are all enabled.
@@ -119,6 +124,7 @@ impl DeviceProfile {
             float64: false,
             storage8: false,
             storage16: false,
+            addressed_loads: false,
             float32_controls: FloatControls::default(),
             float64_controls: FloatControls::default(),
             cooperative_matrices: Vec::new(),
@@ -145,7 +151,7 @@ impl DeviceProfile {
             ForcedProfile::Android => ("android", 128, 16 << 10, 4),
         };
         self.name = format!("{} (as {label})", self.name);
-        self.is_cpu = false;
+        (self.is_cpu, self.addressed_loads) = (false, false);
         self.max_invocations = self.max_invocations.min(invocations);
         self.shared_bytes = self.shared_bytes.min(shared_bytes);
         self.max_buffers = self.max_buffers.min(buffers);

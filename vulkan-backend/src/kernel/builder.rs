@@ -87,7 +87,10 @@ impl Builder {
     /// Appends an instruction, unless an equal one dominates this place.
     pub(super) fn intern(&self, code: Code, ty: Ty, args: &[Val]) -> Val<'_> {
         let mut state = self.state.borrow_mut();
-        let version = if let Code::Load(access) = code { state.slots[access.slot as usize].version } else { 0 };
+        let version = match code {
+            Code::Load(access) | Code::LoadAt(access) => state.slots[access.slot as usize].version,
+            _ => 0,
+        };
         let key = (state.inst(code, ty, args), version);
         let id = state.known.get(&key).copied().filter(|&id| state.is_visible(id)).unwrap_or_else(|| {
             let id = state.push(key.0.clone());
@@ -164,7 +167,13 @@ impl Builder {
 
     /// This invocation's position in its workgroup.
     pub fn local_id(&self) -> Val<'_> {
-        if self.workgroup_size == 1 { self.u32(0) } else { self.builtin(Builtin::LocalId) }
+        if self.workgroup_size == 1 {
+            self.u32(0)
+        } else if self.loads_lanes() {
+            self.subgroup_lane()
+        } else {
+            self.builtin(Builtin::LocalId)
+        }
     }
 
     /// This workgroup's position along axis 0, 1 or 2 of the grid.

@@ -12,8 +12,8 @@ impl Builder {
     /// The kernel, and the sizes that it takes as push constants.
     pub fn finish(&self) -> Result<(Kernel, Vec<Dim>)> {
         let state = self.state.borrow();
-        let unused = state.slots.iter().map(|slot| SlotUse { element: slot.element, read: false, written: false });
-        let mut slots: Vec<_> = unused.collect();
+        let unused = |element| SlotUse { element, read: false, written: false, bound: false, addressed: false };
+        let mut slots: Vec<_> = state.slots.iter().map(|slot| unused(slot.element)).collect();
         let (mut insts, mut sizes) = (Vec::new(), Vec::new());
         let mut renumbered = Vec::with_capacity(state.insts.len());
         for (inst, live) in state.insts.iter().zip(liveness(&state)) {
@@ -26,12 +26,7 @@ impl Builder {
                 sizes.push(state.sizes[*position as usize].clone());
                 *position = sizes.len() as u32 - 1;
             }
-            if let Some(slot) = read_slot(code) {
-                slots[slot as usize].read = true;
-            }
-            if let Some(slot) = written_slot(code) {
-                slots[slot as usize].written = true;
-            }
+            note_use(&mut slots, code);
             insts.push(Inst { code, ty: inst.ty, args: inst.args.iter().map(|arg| renumbered[arg.index()]).collect() });
         }
         let kernel = Kernel { workgroup_size: self.workgroup_size(), slots, sizes: sizes.len() as u32, insts };
@@ -40,28 +35,21 @@ impl Builder {
     }
 }
 
-fn read_slot(code: Code) -> Option<u32> {
-    match code {
-        Code::Load(access) => Some(access.slot),
-        Code::Atomic(slot, _) => Some(slot),
-        _ => None,
-    }
-}
-
-fn written_slot(code: Code) -> Option<u32> {
-    match code {
-        Code::Store(access) => Some(access.slot),
-        Code::Atomic(slot, _) => Some(slot),
-        _ => None,
-    }
+fn note_use(slots: &mut [SlotUse], code: Code) {
+    let slot = match code {
+        Code::Load(access) | Code::LoadAt(access) | Code::Store(access) => &mut slots[access.slot as usize],
+        Code::Atomic(slot, _) => &mut slots[slot as usize],
+        _ => return,
+    };
+    slot.read |= !matches!(code, Code::Store(_));
+    slot.written |= matches!(code, Code::Store(_) | Code::Atomic(..));
+    slot.addressed |= matches!(code, Code::LoadAt(_));
+    slot.bound |= !matches!(code, Code::LoadAt(_));
 }
 
 /// Which instructions a write to a buffer, or a barrier, depends on.
 fn liveness(state: &State) -> Vec<bool> {
-    let is_root = |id: &Id| {
-        let code = state.insts[id.index()].code;
-        code == Code::Barrier || written_slot(code).is_some()
-    };
+    let is_root = |id: &Id| matches!(state.insts[id.index()].code, Code::Barrier | Code::Store(_) | Code::Atomic(..));
     let mut pending: Vec<Id> = (0..state.insts.len() as u32).map(Id).filter(is_root).collect();
     let mut live = vec![false; state.insts.len()];
     while let Some(id) = pending.pop() {

@@ -28,7 +28,8 @@ fn evaluate<'k>(code: Code, ty: Ty, args: &[Val<'k>]) -> Option<Val<'k>> {
         Code::Word(word) => bits >> (32 * word),
         _ if first.ty.is_float() => return evaluate_float(code, ty, first, last),
         Code::Cast if ty == Ty::F32 => (integer(first)? as f32).to_bits().into(),
-        Code::Cast => (integer(first)? as f64).to_bits(),
+        Code::Cast if ty == Ty::F64 => (integer(first)? as f64).to_bits(),
+        Code::Cast => integer(first)? as u64,
         Code::Unary(Unary::Not) => !bits,
         Code::Unary(Unary::Abs) => integer(first)?.unsigned_abs() as u64,
         Code::Unary(Unary::CountOnes) => bits.count_ones().into(),
@@ -100,6 +101,10 @@ fn simplify<'k>(code: Code, ty: Ty, args: &[Val<'k>]) -> Option<Val<'k>> {
         (Code::Bitcast, &[a]) if a.code() == Code::Bitcast => Some(a.arg(0).bitcast(ty)),
         (Code::Bitcast, &[a]) if a.code() == Code::Join => Some(Val::from_words(ty, a.arg(0), a.arg(1))),
         (Code::Word(word), &[a]) if a.code() == Code::Join => Some(a.arg(word as usize)),
+        (Code::Word(_), &[a]) if a.code() == Code::Bitcast => Some(a.k.pure(code, ty, &[a.arg(0)])),
+        (Code::Word(0), &[a]) if a.code() == Code::Cast && a.ty.is_integer() && a.arg(0).ty.is_integer() => {
+            Some(a.arg(0).bitcast(ty))
+        }
         (Code::Join, &[low, high]) if (low.code(), high.code()) == (Code::Word(0), Code::Word(1)) => {
             let whole = low.arg(0);
             (whole == high.arg(0) && !whole.k.emulates(ty)).then(|| whole.bitcast(ty))

@@ -88,6 +88,11 @@ impl Kernel {
         self.sizes
     }
 
+    /// How many slots' addresses it takes as push constants.
+    pub fn addresses(&self) -> u32 {
+        self.slots.iter().filter(|slot| slot.addressed).count() as u32
+    }
+
     /// How many instructions it has, as a measure of the time that it takes to compile.
     pub fn instructions(&self) -> usize {
         self.insts.len()
@@ -100,6 +105,10 @@ pub struct SlotUse {
     pub element: Element,
     pub read: bool,
     pub written: bool,
+    /// Whether it is accessed through a binding.
+    pub bound: bool,
+    /// Whether it is read through its device address, which is then a push constant.
+    pub addressed: bool,
 }
 
 /// An instruction, by its position.
@@ -127,6 +136,8 @@ pub(crate) enum Code {
     Constant(u64),
     /// A word of the push constants.
     Size(u32),
+    /// The device address of a slot.
+    Address(u32),
     Builtin(Builtin),
     /// A variable, or an array of the given length.
     Local {
@@ -149,6 +160,8 @@ pub(crate) enum Code {
 
     /// `index`, in units. It gives a word, or a vector of them.
     Load(Access),
+    /// `address`. It gives a unit of at most a word, zero-extended.
+    LoadAt(Access),
     /// A word of a vector.
     Extract(u32),
     /// `index, word...`.
@@ -183,7 +196,7 @@ pub(crate) enum Code {
 impl Code {
     /// Whether it is available everywhere in the kernel, wherever it was first asked for.
     pub fn is_global(self) -> bool {
-        matches!(self, Self::Constant(_) | Self::Size(_) | Self::Builtin(_) | Self::Local { .. })
+        matches!(self, Self::Constant(_) | Self::Size(_) | Self::Address(_) | Self::Builtin(_) | Self::Local { .. })
     }
 }
 

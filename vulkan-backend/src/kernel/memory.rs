@@ -24,11 +24,11 @@ impl Slot {
         self.element
     }
 
-    fn bytes(self) -> u32 {
+    pub(super) fn bytes(self) -> u32 {
         self.element.bytes() as u32
     }
 
-    fn units_of(self, bytes: u32) -> Access {
+    pub(super) fn units_of(self, bytes: u32) -> Access {
         Access { slot: self.number, bytes }
     }
 }
@@ -128,7 +128,10 @@ impl Builder {
             64 => elements.iter().flat_map(|bits| <[Val; 2]>::from(bits.words())).collect(),
             bits => {
                 let place = |word, (&part, position): (&Val<'k>, u32)| word | part << (position * bits);
-                elements.chunks(32 / bits as usize).map(|parts| parts.iter().zip(0..).fold(self.u32(0), place)).collect()
+                elements
+                    .chunks(32 / bits as usize)
+                    .map(|parts| parts.iter().zip(0..).fold(self.u32(0), place))
+                    .collect()
             }
         };
         if (bytes == 1 && !self.profile().storage8) || (bytes == 2 && !self.profile().storage16) {

@@ -4,6 +4,9 @@
 //! what is unused, and hides what the device lacks: 64-bit integers, and narrow types in memory.
 //! Mixing types, or using a value outside the branch or loop that made it, is a bug of the caller's and panics.
 
+#![allow(missing_docs)]
+
+mod addressed;
 mod builder;
 mod control;
 mod finish;

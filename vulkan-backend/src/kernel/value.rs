@@ -246,6 +246,10 @@ impl<'k> Val<'k> {
             self.select(1.or_typed(self.k, ty), 0)
         } else if ty.is_integer() && self.ty.is_integer() {
             match (self.ty.bits(), ty.bits()) {
+                (32, 64) if !self.k.emulates(ty) => {
+                    let wide = if self.ty.is_signed() { Ty::I64 } else { Ty::U64 };
+                    self.k.pure(Code::Cast, wide, &[self]).bitcast(ty)
+                }
                 (32, 64) if self.ty.is_signed() => Self::from_words(ty, self, self >> 31),
                 (32, 64) => Self::from_words(ty, self, self.k.u32(0)),
                 (64, 32) => self.words().0.bitcast(ty),

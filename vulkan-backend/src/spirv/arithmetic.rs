@@ -93,10 +93,11 @@ impl Module {
         self.exact(ty, result)
     }
 
-    /// A conversion to or from a float.
     pub fn cast(&mut self, from: Ty, to: Ty, args: &[Word]) -> Word {
         let from_float = by_class(to, Op::FConvert, Op::ConvertFToS, Op::ConvertFToU);
-        let result = self.compute(by_class(from, from_float, Op::ConvertSToF, Op::ConvertUToF), to, args);
+        let from_signed = if to.is_float() { Op::ConvertSToF } else { Op::SConvert };
+        let from_unsigned = if to.is_float() { Op::ConvertUToF } else { Op::UConvert };
+        let result = self.compute(by_class(from, from_float, from_signed, from_unsigned), to, args);
         self.exact(to, result)
     }
 

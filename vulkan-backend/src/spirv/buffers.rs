@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use spirv::{Capability, Decoration, Op, Scope, StorageClass, Word};
+use spirv::{Capability, Decoration, MemoryAccess, Op, Scope, StorageClass, Word};
 
 use super::module::Module;
 use super::{Layout, Place};
@@ -46,7 +46,8 @@ impl<'a> Buffers<'a> {
 
     /// `args` are the word's index, then the operation's values, of type `ty`.
     pub fn atomic(&mut self, module: &mut Module, slot: u32, op: AtomicOp, ty: Ty, args: &[Word]) -> Word {
-        let cast = |module: &mut Module, to, word| if ty == Ty::U32 { word } else { module.compute(Op::Bitcast, to, &[word]) };
+        let cast =
+            |module: &mut Module, to, word| if ty == Ty::U32 { word } else { module.compute(Op::Bitcast, to, &[word]) };
         let values: Vec<_> = args[1..].iter().map(|&value| cast(module, Ty::U32, value)).collect();
         let word = module.scalar(Ty::U32);
         let old = self.reach(module, Access { slot, bytes: 4 }, args[0], Some(word), &|module, pointer| {
@@ -118,7 +119,8 @@ impl<'a> Buffers<'a> {
         let has_barrier = kernel.insts.iter().any(|inst| inst.code == Code::Barrier);
         for (&(binding, _), &view) in &self.views {
             let here = |place: &Place| place.bindings().contains(&binding);
-            let uses = || kernel.slots.iter().zip(&self.layout.places).filter(|(_, place)| here(place));
+            let uses =
+                || kernel.slots.iter().zip(&self.layout.places).filter(|(slot, place)| slot.bound && here(place));
             module.decorate(view, Decoration::DescriptorSet, &[0]);
             module.decorate(view, Decoration::Binding, &[binding]);
             if !uses().any(|(slot, _)| slot.written) {
@@ -131,6 +133,17 @@ impl<'a> Buffers<'a> {
             }
         }
     }
+}
+
+/// The unit at a device address, as a word.
+pub(super) fn load_at(module: &mut Module, bytes: u32, address: Word) -> Word {
+    module.extension("SPV_KHR_physical_storage_buffer");
+    module.require(Capability::PhysicalStorageBufferAddresses);
+    let unit = unit_type(module, bytes);
+    let pointer = module.pointer(StorageClass::PhysicalStorageBuffer, unit);
+    let pointer = module.value(Op::ConvertUToPtr, pointer, &[address]);
+    let loaded = module.value(Op::Load, unit, &[pointer, MemoryAccess::ALIGNED.bits(), bytes]);
+    if bytes == 4 { loaded } else { module.compute(Op::UConvert, Ty::U32, &[loaded]) }
 }
 
 fn unit_type(module: &mut Module, bytes: u32) -> Word {

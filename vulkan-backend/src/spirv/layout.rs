@@ -2,7 +2,8 @@
 
 /// The place of each slot, in the order of the slots. All bindings are storage buffers of set 0.
 ///
-/// The push constants are 32-bit words: the kernel's sizes, then one word for each place that has an offset.
+/// The push constants are 32-bit words: the kernel's sizes, one word for each place that has an offset, then the
+/// low and high word of each addressed slot's address. A slot that is not bound never touches its place's bindings.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     pub places: Vec<Place>,

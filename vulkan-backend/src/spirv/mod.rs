@@ -1,5 +1,7 @@
 //! Kernels to SPIR-V 1.3. No other module knows SPIR-V.
 
+#![allow(missing_docs)]
+
 mod arithmetic;
 mod buffers;
 mod layout;
@@ -22,7 +24,7 @@ pub fn emit(kernel: &Kernel, layout: &Layout, profile: &DeviceProfile) -> Result
     if layout.places.len() != kernel.slots().len() {
         return Err(Error::internal("a layout does not match its kernel's slots"));
     }
-    let (bindings, push_bytes) = (layout.bindings(), 4 * (kernel.sizes() + layout.offsets()));
+    let (bindings, push_bytes) = (layout.bindings(), 4 * (kernel.sizes() + layout.offsets() + 2 * kernel.addresses()));
     if bindings > profile.max_buffers || push_bytes > profile.push_constant_bytes {
         return Err(Error::exhausted(format!(
             "a kernel needs {bindings} buffers and {push_bytes} bytes of push constants, but the device {} has {} and {}",

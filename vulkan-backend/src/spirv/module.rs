@@ -216,7 +216,9 @@ impl Module {
         self.capabilities.iter().for_each(|&capability| out.push(Op::Capability, &[capability as Word]));
         self.extensions.iter().for_each(|name| out.push(Op::Extension, &text(name)));
         out.push(Op::ExtInstImport, &[vec![GLSL], text("GLSL.std.450")].concat());
-        out.push(Op::MemoryModel, &[AddressingModel::Logical as Word, MemoryModel::GLSL450 as Word]);
+        let physical = self.capabilities.contains(&Capability::PhysicalStorageBufferAddresses);
+        let addressing = if physical { AddressingModel::PhysicalStorageBuffer64 } else { AddressingModel::Logical };
+        out.push(Op::MemoryModel, &[addressing as Word, MemoryModel::GLSL450 as Word]);
         out.push(Op::EntryPoint, &[vec![ExecutionModel::GLCompute as Word, MAIN], text("main"), self.inputs].concat());
         out.0.extend([self.modes.0, self.decorations.0, self.globals.0].concat());
         out.push(Op::Function, &[void, MAIN, 0, signature]);

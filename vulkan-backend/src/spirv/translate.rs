@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
-use spirv::{BuiltIn, Capability, Decoration, ExecutionMode, LoopControl, MemorySemantics, Op, Scope, StorageClass, Word};
+use spirv::{
+    BuiltIn, Capability, Decoration, ExecutionMode, LoopControl, MemorySemantics, Op, Scope, StorageClass, Word,
+};
 
 use super::Layout;
-use super::buffers::Buffers;
+use super::buffers::{Buffers, load_at};
 use super::module::Module;
 use crate::kernel::ir::{Builtin, Code, Inst, Kernel, Ty};
 use crate::profile::DeviceProfile;
@@ -13,7 +15,7 @@ use crate::profile::DeviceProfile;
 pub(super) fn translate(kernel: &Kernel, layout: &Layout, profile: &DeviceProfile) -> Vec<Word> {
     let mut module = Module::new();
     set_modes(&mut module, kernel, profile);
-    let pushed = load_push_constants(&mut module, kernel.sizes + layout.offsets());
+    let pushed = load_push_constants(&mut module, kernel.sizes + layout.offsets() + 2 * kernel.addresses());
     let buffers = Buffers::new(layout, &pushed[kernel.sizes as usize..]);
     let values = vec![0; kernel.insts.len()];
     let mut walk = Walk { kernel, profile, module, buffers, pushed, values, inputs: HashMap::new(), open: Vec::new() };
@@ -89,6 +91,10 @@ impl Walk<'_> {
             Code::Constant(0) if ty.is_float() && self.profile.quirks.folds_float_zero => self.hidden_zero(ty),
             Code::Constant(bits) => module.constant(ty, bits),
             Code::Size(position) => self.pushed[position as usize],
+            Code::Address(slot) => {
+                let from_here = self.kernel.slots[slot as usize..].iter().filter(|slot| slot.addressed).count();
+                module.join(ty, &self.pushed[self.pushed.len() - 2 * from_here..][..2])
+            }
             Code::Builtin(builtin) => self.builtin(builtin),
             Code::Local { length, .. } => {
                 let mut pointee = module.scalar(ty);
@@ -110,6 +116,7 @@ impl Walk<'_> {
             Code::Word(word) => module.word(word, &args),
 
             Code::Load(access) => self.buffers.load(module, access, args[0]),
+            Code::LoadAt(access) => load_at(module, access.bytes, args[0]),
             Code::Extract(word) => module.compute(Op::CompositeExtract, ty, &[args[0], word]),
             Code::Atomic(slot, op) => self.buffers.atomic(module, slot, op, ty, &args),
             Code::Get => {
@@ -123,7 +130,8 @@ impl Walk<'_> {
 
             Code::SubgroupReduce(op) => module.subgroup_reduce(op, ty, args[0]),
             Code::Shuffle | Code::ShuffleXor => {
-                let op = if inst.code == Code::Shuffle { Op::GroupNonUniformShuffle } else { Op::GroupNonUniformShuffleXor };
+                let op =
+                    if inst.code == Code::Shuffle { Op::GroupNonUniformShuffle } else { Op::GroupNonUniformShuffleXor };
                 module.across_lanes(op, Capability::GroupNonUniformShuffle, ty, &args)
             }
             code => {
@@ -216,7 +224,11 @@ impl Walk<'_> {
 }
 
 fn storage_class(local: &Inst) -> StorageClass {
-    if matches!(local.code, Code::Local { shared: true, .. }) { StorageClass::Workgroup } else { StorageClass::Function }
+    if matches!(local.code, Code::Local { shared: true, .. }) {
+        StorageClass::Workgroup
+    } else {
+        StorageClass::Function
+    }
 }
 
 /// The pointer to a variable, or to an element of an array.

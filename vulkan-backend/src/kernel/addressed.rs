@@ -1,0 +1,43 @@
+//! Uniform loads through device addresses, which lavapipe compiles to plain loads with no bounds check.
+
+use super::ir::{Code, Ty};
+use super::narrow::from_bits;
+use super::{Builder, Slot, Val};
+
+impl Builder {
+    /// Whether [`load_lanes`](Self::load_lanes) can be used: the device has addressed loads, and a workgroup is
+    /// one subgroup.
+    pub fn loads_lanes(&self) -> bool {
+        self.profile().addressed_loads && self.profile().subgroup_size == Some(self.workgroup_size())
+    }
+
+    /// The element at `base + offset`. `base` is the same in the whole workgroup, and is read as signed.
+    pub fn load_uniform<'k>(&'k self, slot: Slot, base: Val<'k>, offset: i32) -> Val<'k> {
+        from_bits(self, slot.element(), self.load_uniform_bits(slot, base, offset))
+    }
+
+    /// For each lane, the element at `base + offset + lane`; `base` is as for [`load_uniform`](Self::load_uniform).
+    pub fn load_lanes<'k>(&'k self, slot: Slot, base: Val<'k>, offset: i32) -> Val<'k> {
+        from_bits(self, slot.element(), self.load_lanes_bits(slot, base, offset))
+    }
+
+    /// [`load_uniform`](Self::load_uniform) of storage bits.
+    pub fn load_uniform_bits<'k>(&'k self, slot: Slot, base: Val<'k>, offset: i32) -> Val<'k> {
+        assert!(self.profile().addressed_loads, "the device has no addressed loads");
+        let address = self.intern(Code::Address(slot.number() as u32), Ty::U64, &[]);
+        let start = address + self.index(base).bitcast(Ty::I32).cast(Ty::U64) * slot.bytes();
+        let load = |skipped: i64| {
+            let distance = self.constant(Ty::U64, (i64::from(offset) * i64::from(slot.bytes()) + skipped) as u64);
+            self.intern(Code::LoadAt(slot.units_of(slot.bytes().min(4))), Ty::U32, &[start + distance])
+        };
+        if slot.bytes() == 8 { Val::from_words(Ty::U64, load(0), load(4)) } else { load(0) }
+    }
+
+    /// [`load_lanes`](Self::load_lanes) of storage bits. The driver turns the chain of selects into one vector load.
+    pub fn load_lanes_bits<'k>(&'k self, slot: Slot, base: Val<'k>, offset: i32) -> Val<'k> {
+        assert!(self.loads_lanes(), "a workgroup is not one subgroup");
+        let of_lane = |lane: u32| self.load_uniform_bits(slot, base, offset + lane as i32);
+        let merge = |earlier, lane| self.subgroup_lane().equals(lane).select(of_lane(lane), earlier);
+        (1..self.workgroup_size()).fold(of_lane(0), merge)
+    }
+}
