@@ -5,6 +5,8 @@ pub mod kernel;
 #[doc(hidden)]
 pub mod math;
 #[doc(hidden)]
+pub mod plan;
+#[doc(hidden)]
 pub mod profile;
 #[doc(hidden)]
 pub mod spirv;
