@@ -76,6 +76,8 @@ pub struct Quirks {
     pub folds_float_zero: bool,
     /// Division and square root are correctly rounded, for every operand.
     pub ieee_division: bool,
+    /// `Fma` rounds once.
+    pub fused_mul_add: bool,
     /// `UnpackHalf2x16` keeps subnormals.
     pub exact_half_unpack: bool,
 }
@@ -139,7 +141,12 @@ impl DeviceProfile {
         // Measured on 22.3 and 26.2. The versions between are taken to have the older one's faults.
         let old = mesa_major < 26;
         self.max_loop_iterations = old.then_some(65_535);
-        self.quirks = Quirks { folds_float_zero: old, ieee_division: true, exact_half_unpack: true };
+        // LLVM fuses where the CPU can, but lavapipe hides FMA from it when it uses vectors of only four lanes.
+        #[cfg(target_arch = "x86_64")]
+        let cpu_fuses = is_x86_feature_detected!("fma") && self.subgroup_size.is_some_and(|lanes| lanes >= 8);
+        #[cfg(not(target_arch = "x86_64"))]
+        let cpu_fuses = false;
+        self.quirks = Quirks { folds_float_zero: old, ieee_division: true, fused_mul_add: !old && cpu_fuses, exact_half_unpack: true };
         self
     }
 

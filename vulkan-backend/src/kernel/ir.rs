@@ -150,7 +150,8 @@ pub(crate) enum Code {
     Compare(Comparison),
     /// `condition, if_true, if_false`.
     Select,
-    MulAdd,
+    /// A strict one may be fused, but not rearranged with its neighbours.
+    MulAdd { strict: bool },
     Cast,
     Bitcast,
     /// `low, high`: a 64-bit value from its words.

@@ -177,10 +177,15 @@ impl<'k> Val<'k> {
     pub fn mul_add(self, factor: impl Operand<'k>, addend: impl Operand<'k>) -> Self {
         let (factor, addend) = (self.like(factor), self.like(addend));
         match self.ty {
-            Ty::F32 | Ty::F64 => self.k.pure(Code::MulAdd, self.ty, &[self, factor, addend]),
+            Ty::F32 | Ty::F64 => self.k.pure(Code::MulAdd { strict: false }, self.ty, &[self, factor, addend]),
             Ty::Bool => self & factor | addend,
             _ => self * factor + addend,
         }
+    }
+
+    /// [`mul_add`](Self::mul_add) of floats that the driver may not rearrange with other operations.
+    pub fn strict_mul_add(self, factor: impl Operand<'k>, addend: impl Operand<'k>) -> Self {
+        self.k.pure(Code::MulAdd { strict: true }, self.ty, &[self, self.like(factor), self.like(addend)])
     }
 
     /// The high word of the product of two `U32`s.

@@ -17,7 +17,8 @@ pub fn convert(from: Element, to: Element, x: Val) -> Val {
         _ if from == to => x,
         _ if to == Element::Pred => x.cast(Ty::Bool),
         (true, false) => saturate(to, x),
-        (true, true) if from == Element::F64 && to.bits() < 32 => round_to(to, to_f32_odd(x)),
+        // XLA rounds f64 to the f8 types once, but to f16 and bf16 by way of f32.
+        (true, true) if from == Element::F64 && to.bits() == 8 => round_to(to, to_f32_odd(x)),
         _ => round_to(to, x.cast(Ty::of(to))),
     }
 }

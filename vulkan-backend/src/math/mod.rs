@@ -2,15 +2,24 @@
 //!
 //! As on XLA's CPU back end, subnormal operands and results of f32, bf16 and f64 arithmetic may count as zero.
 
+mod arithmetic;
+mod coefficients;
 mod convert;
+mod exponential;
 mod float;
 mod integer;
+mod logarithm;
+mod pair;
+mod precision;
+mod reduction;
+mod trigonometry;
 
 use vulkhlo_core::ir::{BinaryOp, Class, Direction, Element, Op, UnaryOp};
 use vulkhlo_core::{Error, Result};
 
 pub use crate::kernel::narrow::{from_bits, to_bits};
 use crate::kernel::{Builder, Ty, Val};
+use crate::profile::DeviceProfile;
 pub use convert::{convert, round_to};
 
 /// The constant that one element's little-endian bytes stand for.
@@ -40,7 +49,7 @@ pub fn apply<'k>(
         (Op::Clamp, &[low, x, high]) => {
             binary(BinaryOp::Maximum, element, low, x).and_then(|x| binary(BinaryOp::Minimum, element, x, high))
         }
-        (Op::Fma, &[a, b, c]) => Some(round_to(element, a.mul_add(b, c))),
+        (Op::Fma, &[a, b, c]) => Some(round_to(element, arithmetic::fma(a, b, c))),
         (Op::Convert(_), &[x]) => Some(convert(element, result, x)),
         (Op::BitcastConvert(_), &[x]) if element.bits() == result.bits() => {
             Some(from_bits(k, result, to_bits(k, element, x)))
@@ -51,6 +60,19 @@ pub fn apply<'k>(
         _ => None,
     };
     value.ok_or_else(|| Error::internal(format!("{op:?} on {element} is not a scalar operation")))
+}
+
+/// The most loop iterations that one [`apply`] runs. They count against [`DeviceProfile::max_loop_iterations`].
+pub fn loop_iterations(op: &Op, element: Element, profile: &DeviceProfile) -> u32 {
+    const LONG_DIVISION: u32 = 66;
+    let ty = Ty::of(element);
+    let division = if ty.bits() == 64 && !profile.int64 { LONG_DIVISION } else { 0 };
+    match op {
+        Op::Binary(BinaryOp::Remainder) if ty.is_float() => arithmetic::remainder_iterations(ty) * (1 + division),
+        Op::Binary(BinaryOp::Divide | BinaryOp::Remainder) if ty.is_integer() => division,
+        Op::Binary(BinaryOp::Power) if ty.is_integer() => element.bits() + 2,
+        _ => 0,
+    }
 }
 
 fn unary(op: UnaryOp, element: Element, x: Val) -> Option<Val> {

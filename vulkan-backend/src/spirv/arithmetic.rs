@@ -77,8 +77,9 @@ impl Module {
         self.exact(ty, result)
     }
 
-    pub fn mul_add(&mut self, ty: Ty, args: &[Word]) -> Word {
-        self.extended(Glsl::Fma, ty, args)
+    pub fn mul_add(&mut self, strict: bool, ty: Ty, args: &[Word]) -> Word {
+        let result = self.extended(Glsl::Fma, ty, args);
+        if strict { self.exact(ty, result) } else { result }
     }
 
     /// `ty` is the type of the operands.

@@ -109,7 +109,7 @@ impl Walk<'_> {
             Code::Binary(op) => module.binary(op, ty, &args),
             Code::Compare(comparison) => module.compare(comparison, first.ty, &args),
             Code::Select => module.compute(Op::Select, ty, &args),
-            Code::MulAdd => module.mul_add(ty, &args),
+            Code::MulAdd { strict } => module.mul_add(strict, ty, &args),
             Code::Cast => module.cast(first.ty, ty, &args),
             Code::Bitcast => module.compute(Op::Bitcast, ty, &args),
             Code::Join => module.join(ty, &args),
