@@ -146,7 +146,12 @@ impl DeviceProfile {
         let cpu_fuses = is_x86_feature_detected!("fma") && self.subgroup_size.is_some_and(|lanes| lanes >= 8);
         #[cfg(not(target_arch = "x86_64"))]
         let cpu_fuses = false;
-        self.quirks = Quirks { folds_float_zero: old, ieee_division: true, fused_mul_add: !old && cpu_fuses, exact_half_unpack: true };
+        self.quirks = Quirks {
+            folds_float_zero: old,
+            ieee_division: true,
+            fused_mul_add: !old && cpu_fuses,
+            exact_half_unpack: true,
+        };
         self
     }
 

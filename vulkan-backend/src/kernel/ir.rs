@@ -151,7 +151,9 @@ pub(crate) enum Code {
     /// `condition, if_true, if_false`.
     Select,
     /// A strict one may be fused, but not rearranged with its neighbours.
-    MulAdd { strict: bool },
+    MulAdd {
+        strict: bool,
+    },
     Cast,
     Bitcast,
     /// `low, high`: a 64-bit value from its words.

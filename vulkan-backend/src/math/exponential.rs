@@ -65,7 +65,8 @@ fn saturated<'k>(x: Val<'k>, in_range: Val<'k>, value: Val<'k>) -> Val<'k> {
 
 /// Whether `e^x` is normal. Neither bound, as it is rounded, lets in an argument whose result is not.
 fn has_normal_exp(x: Val) -> Val {
-    let (least, most) = if x.ty().bits() == 32 { (-87.336_54, 88.722_83) } else { (-708.396_418_532_264_1, 709.782_712_893_384) };
+    let (least, most) =
+        if x.ty().bits() == 32 { (-87.336_54, 88.722_83) } else { (-708.396_418_532_264_1, 709.782_712_893_384) };
     x.ge(least) & x.le(most)
 }
 
