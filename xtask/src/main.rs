@@ -1,0 +1,60 @@
+//! The project's chores, as `cargo xtask TASK`. Whatever a task needs and the machine lacks goes under `target/tools`.
+
+mod driver;
+mod packages;
+mod probe;
+mod shell;
+mod tasks;
+
+use std::process::ExitCode;
+
+/// An error is a message for the person at the terminal.
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+const USAGE: &str = "\
+Usage: cargo xtask TASK [--mesa VERSION] [ARGUMENT...]
+
+  demo                 Train a small network on Vulkan, and check it against the interpreter
+  gpt2 [ARGUMENT...]   Generate text with GPT-2; see `cargo xtask gpt2 --help`
+  test [ARGUMENT...]   Run the tests under the validation layers, and spirv-val on their kernels
+  bench [FILTER]       Run the criterion benchmarks
+  fuzz [SECONDS] [FILTER]
+                       Feed each reader mutated files, for 600 seconds or as long as given
+  exec COMMAND...      Run any command with the driver that the other tasks use
+
+A task uses the machine's Vulkan driver. Without one, or with `--mesa 22.3` or `--mesa 26.2`, it uses lavapipe, Mesa's
+driver for CPUs, which it fetches with micromamba or apt-get. That needs no root.";
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    let (task, mesa, rest) = match &arguments[..] {
+        [task, "--mesa", version, rest @ ..] => (*task, Some(*version), rest),
+        [task, rest @ ..] => (*task, None, rest),
+        [] => ("", None, &[][..]),
+    };
+    let result = match (task, rest) {
+        ("demo", []) => tasks::demo(mesa),
+        ("gpt2", _) => tasks::gpt2(mesa, rest),
+        ("test", _) => tasks::test(mesa, rest),
+        ("bench", _) => tasks::bench(mesa, rest),
+        ("fuzz", _) => tasks::fuzz(rest),
+        ("exec", [program, rest @ ..]) => tasks::exec(mesa, program, rest),
+        (probe::TASK, []) => probe::report(),
+        ("help" | "--help" | "-h", _) => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    result.map_or_else(
+        |error| {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
