@@ -81,6 +81,17 @@ enum Function {
     Max,
 }
 
+/// The outermost operation of a size, with its operands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DimOp {
+    Add(Dim, Dim),
+    Mul(Dim, Dim),
+    FloorDiv(Dim, Dim),
+    Mod(Dim, Dim),
+    Min(Dim, Dim),
+    Max(Dim, Dim),
+}
+
 /// More nodes than this in one expression count as overflow, which bounds time, memory and recursion.
 const MAX_NODES: usize = 512;
 
@@ -162,6 +173,29 @@ impl Dim {
             Factor::Apply(function, a, b) => Self::apply(*function, a.substitute(replace), b.substitute(replace)),
         };
         terms.iter().map(|(factors, coefficient)| factors.iter().map(of).product::<Self>() * *coefficient).sum()
+    }
+
+    /// How the size is computed from simpler ones, unless it is a constant or a symbol, or overflowed.
+    #[doc(hidden)]
+    pub fn outermost(&self) -> Option<DimOp> {
+        let Repr::Sum(terms) = &self.0 else { return None };
+        let sum = |terms: &[Term]| Self::from_terms(terms.iter().cloned());
+        let product = |factors: &[Factor]| Self::from_terms([(factors.to_vec(), 1)]);
+        let [(factors, coefficient)] = &terms[..] else {
+            let (left, right) = terms.split_at(terms.len() / 2);
+            return Some(DimOp::Add(sum(left), sum(right)));
+        };
+        Some(match (&factors[..], coefficient) {
+            ([Factor::Symbol(_)], 1) => return None,
+            ([Factor::Apply(function, a, b)], 1) => match function {
+                Function::FloorDiv => DimOp::FloorDiv(a.clone(), b.clone()),
+                Function::Mod => DimOp::Mod(a.clone(), b.clone()),
+                Function::Min => DimOp::Min(a.clone(), b.clone()),
+                Function::Max => DimOp::Max(a.clone(), b.clone()),
+            },
+            (_, 1) => DimOp::Mul(product(&factors[..1]), product(&factors[1..])),
+            _ => DimOp::Mul(product(factors), (*coefficient).into()),
+        })
     }
 
     /// The quotient, rounded down.

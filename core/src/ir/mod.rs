@@ -19,7 +19,7 @@ mod visit;
 
 pub use attrs::*;
 pub use builder::Builder;
-pub use dim::{Dim, Symbol, SymbolValues};
+pub use dim::{Dim, DimOp, Symbol, SymbolValues};
 pub use element::{Class, Element, FloatFormat, Specials};
 pub use infer::infer;
 pub use module::{Alias, CompId, Computation, Constraint, Instr, InstrId, Module, Relation};

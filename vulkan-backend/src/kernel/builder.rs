@@ -147,20 +147,6 @@ impl Builder {
         self.constant(Ty::F32, value.to_bits().into())
     }
 
-    /// A size as a `U32`, wrapped if it is negative: a constant, or else a push constant.
-    pub fn dim(&self, dim: &Dim) -> Val<'_> {
-        if let Some(value) = dim.as_constant() {
-            return self.u32(value as u32);
-        }
-        let mut state = self.state.borrow_mut();
-        let position = state.sizes.iter().position(|size| size == dim).unwrap_or_else(|| {
-            state.sizes.push(dim.clone());
-            state.sizes.len() - 1
-        });
-        drop(state);
-        self.intern(Code::Size(position as u32), Ty::U32, &[])
-    }
-
     pub(super) fn builtin(&self, builtin: Builtin) -> Val<'_> {
         self.intern(Code::Builtin(builtin), Ty::U32, &[])
     }

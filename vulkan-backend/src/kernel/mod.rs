@@ -15,6 +15,7 @@ mod group;
 pub(crate) mod ir;
 mod memory;
 pub(crate) mod narrow;
+mod sizes;
 mod value;
 mod wide;
 

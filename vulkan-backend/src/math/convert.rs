@@ -1,6 +1,6 @@
 //! Conversions between element types, and rounding to fewer bits.
 
-use vulkhlo_core::ir::{Class, Element};
+use vulkhlo_core::ir::{Class, Element, Specials};
 
 use super::{from_bits, to_bits};
 use crate::kernel::{Ty, Val};
@@ -44,6 +44,9 @@ fn to_f32_odd(x: Val) -> Val {
 /// Rounds the mantissa to nearest even, and sends exponents out of range to zero or infinity.
 pub(super) fn reduce_precision(element: Element, exponent_bits: u32, mantissa_bits: u32, x: Val) -> Option<Val> {
     let (k, format) = (x.builder(), element.format()?);
+    if format.specials != Specials::Ieee {
+        return reduce_precision(Element::F32, exponent_bits, mantissa_bits, x).map(|x| round_to(element, x));
+    }
     let original = to_bits(k, element, x);
     let number = |bits: u64| k.constant(original.ty(), bits);
     let mut bits = original;

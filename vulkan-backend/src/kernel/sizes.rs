@@ -1,0 +1,55 @@
+//! Symbolic sizes in a kernel: push constants while there is room, and after that computed from their symbols.
+
+use vulkhlo_core::ir::{Dim, DimOp};
+
+use super::ir::{Code, Ty};
+use super::{Builder, Val};
+
+impl Builder {
+    /// A size as a `U32`, wrapped if it is negative.
+    pub fn dim(&self, dim: &Dim) -> Val<'_> {
+        if let Some(value) = dim.as_constant() {
+            return self.u32(value as u32);
+        }
+        // Three eighths of the words; the rest are for symbols, offsets and addresses.
+        let room = self.profile().push_constant_bytes as usize / 4 * 3 / 8;
+        let has_room = self.state.borrow().sizes.len() < room;
+        if has_room || self.state.borrow().sizes.contains(dim) {
+            self.push(dim)
+        } else {
+            self.compute(dim).cast(Ty::U32)
+        }
+    }
+
+    fn push(&self, dim: &Dim) -> Val<'_> {
+        let mut state = self.state.borrow_mut();
+        let position = state.sizes.iter().position(|size| size == dim).unwrap_or_else(|| {
+            state.sizes.push(dim.clone());
+            state.sizes.len() - 1
+        });
+        drop(state);
+        self.intern(Code::Size(position as u32), Ty::U32, &[])
+    }
+
+    /// A size as an `I64`, since a part of it may not fit a word.
+    fn compute(&self, dim: &Dim) -> Val<'_> {
+        let Some(op) = dim.outermost() else {
+            let symbol = || self.push(dim).cast(Ty::I64);
+            return dim.as_constant().map_or_else(symbol, |value| self.constant(Ty::I64, value as u64));
+        };
+        let of = |part| self.compute(part);
+        match &op {
+            DimOp::Add(a, b) => of(a) + of(b),
+            DimOp::Mul(a, b) => of(a) * of(b),
+            DimOp::FloorDiv(a, b) => floor_div(of(a), of(b)),
+            DimOp::Mod(a, b) => of(a) - floor_div(of(a), of(b)) * of(b),
+            DimOp::Min(a, b) => of(a).min(of(b)),
+            DimOp::Max(a, b) => of(a).max(of(b)),
+        }
+    }
+}
+
+fn floor_div<'k>(a: Val<'k>, b: Val<'k>) -> Val<'k> {
+    let truncated = a / b;
+    truncated - ((a ^ b).lt(0) & (truncated * b).differs(a)).cast(Ty::I64)
+}
