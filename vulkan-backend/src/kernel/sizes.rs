@@ -21,7 +21,8 @@ impl Builder {
         }
     }
 
-    fn push(&self, dim: &Dim) -> Val<'_> {
+    /// A size as a push constant even if it is known, so that kernels that differ only in it are equal.
+    pub fn push(&self, dim: &Dim) -> Val<'_> {
         let mut state = self.state.borrow_mut();
         let position = state.sizes.iter().position(|size| size == dim).unwrap_or_else(|| {
             state.sizes.push(dim.clone());

@@ -1,0 +1,279 @@
+//! Decides, from the results backwards, which nodes are inlined into their users.
+
+use std::collections::{HashMap, HashSet};
+
+use vulkhlo_core::Dim;
+use vulkhlo_core::ir::{BinaryOp, Op, UnaryOp};
+
+use super::{Position, Root};
+use crate::graph::{Graph, Kind, Node, NodeId, Stride};
+
+/// The most nodes in one root's expression. It bounds recursion, and the driver's time to compile.
+const MOST_NODES: usize = 300;
+/// The cost of an op that spends some of the few loop iterations that the driver allows. It stays out of other loops.
+pub const LOOPING_COST: usize = 10_000;
+/// A concatenation of more operands is written piece by piece.
+const MOST_INLINED_PIECES: usize = 4;
+
+/// How often a root evaluates each element of a node.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Reuse {
+    Once,
+    Often,
+    /// In the inner loop of a product, where there is no time for arithmetic.
+    Tiled,
+}
+
+#[derive(Clone)]
+struct Use {
+    /// An index into `Finder::roots`.
+    root: usize,
+    position: Position,
+    reuse: Reuse,
+    /// How many ops between the root and here are evaluated more than once.
+    duplicated: usize,
+}
+
+struct Finder<'g> {
+    graph: &'g Graph<'g>,
+    most_sources: usize,
+    roots: Vec<Root>,
+    /// For each root, the nodes at the edge of its expression so far.
+    sources: Vec<HashSet<NodeId>>,
+    uses: Vec<Vec<Use>>,
+    /// For each node, the roots that need it in memory; `None` stands for the caller.
+    wanted_by: Vec<Vec<Option<usize>>>,
+    paths: HashMap<(Position, NodeId, usize), usize>,
+    /// Whether a node varies only with scalars and its own index.
+    is_light: Vec<bool>,
+    /// For each value, the last node that overwrites it.
+    overwriter: HashMap<NodeId, NodeId>,
+}
+
+/// The roots in the graph's order, and each node's holder.
+pub fn find(graph: &Graph, most_sources: usize) -> (Vec<Root>, Vec<NodeId>) {
+    let mut finder = Finder::new(graph, most_sources);
+    for result in &graph.results {
+        finder.wanted_by[result.0].push(None);
+    }
+    graph.ids().rev().for_each(|id| finder.visit(id));
+    finder.roots.reverse();
+
+    let mut holder: Vec<_> = graph.ids().collect();
+    let is_root: HashSet<_> = finder.roots.iter().map(|root| root.node).collect();
+    for id in graph.ids().filter(|id| matches!(graph[*id].kind, Kind::Reshape) && !is_root.contains(id)) {
+        holder[id.0] = holder[graph[id].operands[0].0];
+    }
+    (finder.roots, holder)
+}
+
+impl<'g> Finder<'g> {
+    fn new(graph: &'g Graph<'g>, most_sources: usize) -> Self {
+        let (mut is_light, mut overwriter) = (Vec::<bool>::new(), HashMap::new());
+        for id in graph.ids() {
+            let node = &graph[id];
+            let is_derived =
+                matches!(node.kind, Kind::Reshape | Kind::Strided(_) | Kind::Elementwise(_)) && cost(node) <= 1;
+            let from_light = is_derived && node.operands.iter().all(|operand| is_light[operand.0]);
+            is_light.push(node.is_single() || node.is_immediate() || from_light);
+            overwriter.extend(graph.overwritten(id).iter().map(|&value| (value, id)));
+        }
+        let count = graph.nodes.len();
+        let (uses, wanted_by) = (vec![Vec::new(); count], vec![Vec::new(); count]);
+        let (roots, sources, paths) = Default::default();
+        Self { graph, most_sources, roots, sources, uses, wanted_by, paths, is_light, overwriter }
+    }
+
+    fn visit(&mut self, id: NodeId) {
+        let node = &self.graph[id];
+        let uses = distinct(std::mem::take(&mut self.uses[id.0]));
+        let mut wanted_by = std::mem::take(&mut self.wanted_by[id.0]);
+        if uses.is_empty() && wanted_by.is_empty() && !self.graph.has_effects(id) {
+            return;
+        }
+        let inlines = self.inlines(id, &uses);
+        if inlines && matches!(node.kind, Kind::Reshape) {
+            self.wanted_by[node.operands[0].0].append(&mut wanted_by);
+        }
+        if inlines && (wanted_by.is_empty() || node.is_immediate()) {
+            let is_shared = uses.len() > 1;
+            for used in &uses {
+                let again = cost(node) > 0 && (is_shared || used.reuse != Reuse::Once);
+                self.inline(id, &Use { duplicated: used.duplicated + usize::from(again), ..used.clone() });
+            }
+            if wanted_by.is_empty() {
+                return;
+            }
+        } else {
+            uses.into_iter().for_each(|used| self.roots[used.root].reads.push((id, used.position)));
+        }
+        wanted_by.into_iter().flatten().for_each(|root| self.roots[root].reads.push((id, Position::Other(0))));
+        match node.kind {
+            Kind::Parameter(_) | Kind::Constant(_) => {}
+            Kind::Result => self.wanted_by[node.operands[0].0].push(None),
+            _ => self.add_root(id),
+        }
+    }
+
+    fn add_root(&mut self, id: NodeId) {
+        let root = self.roots.len();
+        self.roots.push(Root { node: id, inlined: Vec::new(), reads: Vec::new(), cost: 0 });
+        self.sources.push(HashSet::new());
+        self.inline(id, &Use { root, position: Position::SAME, reuse: Reuse::Once, duplicated: 0 });
+        if is_written_in_pieces(&self.graph[id]) {
+            self.sources[root].clear();
+        }
+    }
+
+    /// Makes `id` part of a root's expression, and so its operands used by that root.
+    fn inline(&mut self, id: NodeId, used: &Use) {
+        let node = &self.graph[id];
+        self.roots[used.root].inlined.push(id);
+        self.roots[used.root].cost += cost(node);
+        self.sources[used.root].remove(&id);
+        for (index, &operand) in node.operands.iter().enumerate() {
+            if !self.graph[operand].is_immediate() {
+                self.sources[used.root].insert(operand);
+            }
+            let Some((divisor, reuse)) = access(self.graph, node, index) else {
+                self.wanted_by[operand.0].push(Some(used.root));
+                continue;
+            };
+            let position = match (&used.position, divisor) {
+                (position, Some(divisor)) if divisor == 1 => position.clone(),
+                (Position::Flat(outer), Some(divisor)) => Position::Flat(outer * divisor),
+                (position, _) => {
+                    let next = self.paths.len() + 1;
+                    Position::Other(*self.paths.entry((position.clone(), id, index)).or_insert(next))
+                }
+            };
+            self.uses[operand.0].push(Use { position, reuse: used.reuse.max(reuse), ..used.clone() });
+        }
+    }
+
+    fn inlines(&self, id: NodeId, uses: &[Use]) -> bool {
+        let node = &self.graph[id];
+        let once = uses.len() <= 1 && uses.iter().all(|used| used.reuse == Reuse::Once);
+        let duplicated = uses.iter().map(|used| used.duplicated).max().unwrap_or(0);
+        let pays = match &node.kind {
+            _ if node.is_immediate() => return true,
+            _ if node.spends_iterations => false,
+            Kind::Reshape | Kind::Strided(_) => true,
+            Kind::DynamicSlice => duplicated < 8,
+            Kind::Elementwise(_) | Kind::Pad(_) | Kind::Gather { .. } if once => true,
+            Kind::Concatenate { .. } => once && !is_written_in_pieces(node),
+            Kind::Elementwise(_) if self.is_light[id.0] => {
+                cost(node) <= 1 && duplicated < 12 && !self.is_tiled_mask(id, uses)
+            }
+            Kind::Elementwise(Op::Convert(element)) => {
+                element.bytes() >= self.graph[node.operands[0]].ty.element.bytes() && duplicated < 4
+            }
+            Kind::Elementwise(_) => {
+                let heavy = node.operands.iter().filter(|operand| !self.is_light[operand.0]).count();
+                cost(node) <= 1 && heavy <= 1 && duplicated < 3 && uses.iter().all(|used| used.reuse != Reuse::Tiled)
+            }
+            _ => false,
+        };
+        pays && uses.iter().all(|used| self.has_room(id, used.root) && !self.delays_a_read(node, used.root))
+    }
+
+    fn is_tiled_mask(&self, id: NodeId, uses: &[Use]) -> bool {
+        !self.graph[id].is_single() && uses.iter().any(|used| used.reuse == Reuse::Tiled)
+    }
+
+    fn has_room(&self, id: NodeId, root: usize) -> bool {
+        let is_new = |operand: &&NodeId| !self.graph[**operand].is_immediate() && !self.sources[root].contains(operand);
+        let added = self.graph[id].operands.iter().filter(is_new).count();
+        self.roots[root].inlined.len() < MOST_NODES
+            && (added <= 1 || self.sources[root].len() + added - 1 <= self.most_sources)
+    }
+
+    /// Whether inlining would read a small part of a value after its update in place, and so force a copy of it all.
+    fn delays_a_read(&self, node: &Node, root: usize) -> bool {
+        let Some(&operand) = node.operands.first() else { return false };
+        let is_part = node.ty.count() != self.graph[operand].ty.count();
+        let reads_parts = matches!(node.kind, Kind::DynamicSlice | Kind::Gather { .. } | Kind::Strided(_));
+        let shrinks = reads_parts && is_part && !self.graph[operand].ty.count().at_most(node.ty.count());
+        shrinks && self.overwriter.get(&operand).is_some_and(|&overwriter| overwriter <= self.roots[root].node)
+    }
+}
+
+/// One use for each root and position.
+fn distinct(uses: Vec<Use>) -> Vec<Use> {
+    let (mut distinct, mut seen) = (Vec::<Use>::new(), HashMap::new());
+    for used in uses {
+        let at = *seen.entry((used.root, used.position.clone())).or_insert(distinct.len());
+        match distinct.get_mut(at) {
+            Some(known) => {
+                (known.reuse, known.duplicated) = (known.reuse.max(used.reuse), known.duplicated.max(used.duplicated))
+            }
+            None => distinct.push(used),
+        }
+    }
+    distinct
+}
+
+pub fn is_written_in_pieces(node: &Node) -> bool {
+    matches!(node.kind, Kind::Concatenate { .. }) && node.operands.len() > MOST_INLINED_PIECES
+}
+
+/// How a node reads an operand: at its own offset over a divisor, if so, and how often. `None` is from memory.
+fn access(graph: &Graph, node: &Node, index: usize) -> Option<(Option<Dim>, Reuse)> {
+    let operand = &graph[node.operands[index]];
+    let often_if = |often| if often { Reuse::Often } else { Reuse::Once };
+    Some(match (&node.kind, index) {
+        (Kind::Elementwise(_) | Kind::Reshape, _) => (Some(Dim::ONE), Reuse::Once),
+        (Kind::Reduce(_), _) if index < node.operands.len() / 2 => (Some(Dim::ONE), Reuse::Once),
+        (Kind::Strided(strides), _) => {
+            (trailing_repeats(strides, operand.dims(), node.dims()), often_if(repeats(strides, node.dims())))
+        }
+        (Kind::Pad(_) | Kind::DynamicSlice, 0) | (Kind::Update, 1) => (None, Reuse::Once),
+        (Kind::Concatenate { .. }, _) => (None, often_if(!is_written_in_pieces(node))),
+        (Kind::Gather { .. }, _) => (None, often_if(!node.ty.count().at_most(operand.ty.count()))),
+        (Kind::Product(_), _) => (None, Reuse::Tiled),
+        (Kind::Update, 0) | (Kind::Library | Kind::Loop(_) | Kind::Switch(_), _) => return None,
+        _ => (None, Reuse::Often),
+    })
+}
+
+/// Whether a view shows an element more than once.
+fn repeats(strides: &[Stride], dims: &[Dim]) -> bool {
+    let overlaps = |stride: &Stride| match &stride.steps[..] {
+        [(_, outer), (inner, step)] => !(&dims[*inner] * step).at_most(outer),
+        _ => false,
+    };
+    let is_read =
+        |axis| strides.iter().flat_map(|stride| &stride.steps).any(|(read, step)| *read == axis && *step != 0);
+    strides.iter().any(overlaps) || (0..dims.len()).any(|axis| dims[axis] != 1 && !is_read(axis))
+}
+
+/// If a view only repeats each element in place, how many times.
+fn trailing_repeats(strides: &[Stride], from: &[Dim], to: &[Dim]) -> Option<Dim> {
+    let mut axes = (0..to.len()).filter(|&axis| to[axis] != 1);
+    for (stride, size) in strides.iter().zip(from).filter(|(_, size)| **size != 1) {
+        let axis = axes.next()?;
+        if stride.offset != 0 || stride.steps != [(axis, Dim::ONE)] || to[axis] != *size {
+            return None;
+        }
+    }
+    Some(axes.map(|axis| &to[axis]).product())
+}
+
+/// About how many instructions one element of a node takes.
+fn cost(node: &Node) -> usize {
+    use {BinaryOp as B, UnaryOp as U};
+    match &node.kind {
+        _ if node.spends_iterations => LOOPING_COST,
+        Kind::Elementwise(Op::Unary(op)) => match op {
+            U::Abs | U::Negate | U::Not | U::Floor | U::Ceil | U::IsFinite | U::Real | U::Imag => 1,
+            U::Sign | U::Clz | U::Popcount | U::RoundAfz | U::RoundEven | U::Sqrt | U::Rsqrt => 4,
+            U::Exp | U::Exp2 | U::Log | U::Log2 | U::Tanh | U::Logistic | U::Erf | U::Expm1 | U::Log1p => 20,
+            _ => 60,
+        },
+        Kind::Elementwise(Op::Binary(B::Power | B::Atan2 | B::Remainder)) => 60,
+        Kind::Elementwise(Op::Binary(B::Divide) | Op::ReducePrecision { .. }) => 4,
+        Kind::Elementwise(_) | Kind::Reduce(_) | Kind::DynamicSlice => 1,
+        Kind::Pad(_) | Kind::Concatenate { .. } | Kind::Gather { .. } => 6,
+        _ => 0,
+    }
+}

@@ -1,0 +1,165 @@
+//! A computation in the few shapes that kernels are made of.
+//!
+//! Every static view is [`Kind::Strided`] or [`Kind::Reshape`]; every reduction and sliding window reduces the last
+//! axis of a view; every dot and convolution is a batched product of views. Tuples are gone.
+
+mod control;
+mod import;
+mod product;
+mod reduce;
+mod views;
+
+use std::ops::Index;
+
+use vulkhlo_core::Dim;
+use vulkhlo_core::ir::{BinaryOp, CompId, Indexing, Instr, Op, PadAxis, Tensor, TensorType};
+
+pub use control::{Loop, Trips};
+pub use import::Importer;
+pub use product::Product;
+pub use reduce::identity;
+pub use views::{dilated, other_axes, select};
+
+/// A node of one graph. Operands have smaller ids than their users.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct NodeId(pub usize);
+
+pub struct Graph<'m> {
+    pub nodes: Vec<Node<'m>>,
+    pub results: Vec<NodeId>,
+}
+
+pub struct Node<'m> {
+    pub kind: Kind<'m>,
+    pub operands: Vec<NodeId>,
+    /// For a node that is read through [`Kind::Result`]s, the type of the first.
+    pub ty: TensorType,
+    /// The instruction that it came from.
+    pub origin: &'m Instr,
+    /// Whether it is computed with a loop, on a driver that limits iterations.
+    pub spends_iterations: bool,
+}
+
+pub enum Kind<'m> {
+    Parameter(usize),
+    Constant(Tensor),
+    /// A size, as an integer scalar.
+    Size(Dim),
+    Iota {
+        axis: usize,
+    },
+    Elementwise(Op),
+    Reshape,
+    /// Where each axis of the operand is read.
+    Strided(Vec<Stride>),
+    /// `operand, value`.
+    Pad(Vec<PadAxis>),
+    Concatenate {
+        axis: usize,
+    },
+    /// `operand, start...`.
+    DynamicSlice,
+    /// `operand, indices`.
+    Gather {
+        indexing: &'m Indexing,
+        slice_sizes: &'m [Dim],
+    },
+    /// `operand, update, start...`.
+    Update,
+    /// `[batch, rows, depth], [batch, columns, depth]`.
+    Product(Product),
+
+    /// One value of its operand, which is of a kind below. A node's results follow it directly, in order.
+    Result,
+    /// `operand..., init...`, along the operands' last axis.
+    Reduce(Reducer),
+    /// An instruction with kernels of its own, whose operands are all in memory.
+    Library,
+    /// `carried..., invariant...`.
+    Loop(Box<Loop<'m>>),
+    /// `selector, argument...`. The branches' parameters number all arguments.
+    Switch(Vec<Graph<'m>>),
+}
+
+/// An index along one axis of an operand: the offset, plus each step times the index along an axis of the view.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stride {
+    pub offset: Dim,
+    pub steps: Vec<(usize, Dim)>,
+}
+
+/// How a reduction combines two values.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reducer {
+    /// An associative, commutative op with a known [`identity`].
+    Monoid(BinaryOp),
+    /// Any other. Its initial value is taken for its identity, as XLA allows.
+    Custom(CompId),
+}
+
+impl<'m> Index<NodeId> for Graph<'m> {
+    type Output = Node<'m>;
+    fn index(&self, id: NodeId) -> &Node<'m> {
+        &self.nodes[id.0]
+    }
+}
+
+impl Graph<'_> {
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = NodeId> + use<> {
+        (0..self.nodes.len()).map(NodeId)
+    }
+
+    /// The nodes that hold the values of `id`: its results, or itself.
+    pub fn values(&self, id: NodeId) -> Vec<NodeId> {
+        if !self[id].has_results() {
+            return vec![id];
+        }
+        let results = self.nodes[id.0 + 1..].iter().take_while(|node| matches!(node.kind, Kind::Result)).count();
+        (1..=results).map(|offset| NodeId(id.0 + offset)).collect()
+    }
+
+    /// The operands that `id` overwrites, one for each of its values.
+    pub fn overwritten(&self, id: NodeId) -> &[NodeId] {
+        let node = &self[id];
+        let count = match (&node.kind, &node.origin.op) {
+            (Kind::Update, _) => 1,
+            (Kind::Loop(_), _) | (Kind::Library, Op::Scatter { .. }) => self.values(id).len(),
+            _ => 0,
+        };
+        &node.operands[..count]
+    }
+
+    /// Whether running `id` shows outside the device, so that it may be neither dropped nor reordered.
+    pub fn has_effects(&self, id: NodeId) -> bool {
+        let any = |graph: &Graph| graph.ids().any(|id| graph.has_effects(id));
+        match &self[id].kind {
+            Kind::Library => matches!(self[id].origin.op, Op::Collective(_) | Op::Callback { .. }),
+            Kind::Loop(looped) => looped.has_effects,
+            Kind::Switch(branches) => branches.iter().any(any),
+            _ => false,
+        }
+    }
+}
+
+impl Node<'_> {
+    pub fn dims(&self) -> &[Dim] {
+        &self.ty.dims
+    }
+
+    pub fn is_single(&self) -> bool {
+        self.dims().iter().all(|dim| *dim == 1)
+    }
+
+    fn has_results(&self) -> bool {
+        matches!(self.kind, Kind::Reduce(_) | Kind::Library | Kind::Loop(_) | Kind::Switch(_))
+    }
+
+    /// Whether a kernel gets its elements without reading memory.
+    pub fn is_immediate(&self) -> bool {
+        match self.kind {
+            Kind::Size(_) | Kind::Iota { .. } => true,
+            Kind::Constant(_) => self.is_single(),
+            _ => false,
+        }
+    }
+}

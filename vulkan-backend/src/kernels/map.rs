@@ -1,0 +1,143 @@
+//! Kernels that compute each element on its own: fused elementwise ops and views, updates and concatenations.
+
+use vulkhlo_core::{Dim, Result};
+
+use super::emitter::{Emitter, Grid};
+use super::fused::Fused;
+use super::index::Index;
+use super::lanes::{Lanes, Walk, workgroup_size};
+use super::launch::Launch;
+use super::values::Values;
+use crate::fusion::LOOPING_COST;
+use crate::graph::NodeId;
+use crate::kernel::Val;
+
+/// On a CPU, the most vectors for one workgroup, and the fewest workgroups worth having.
+const MOST_VECTORS: i64 = 256;
+const FEWEST_GROUPS: i64 = 8;
+/// What a gather and the start of a workgroup cost on a CPU, in instructions.
+const GATHER_COST: usize = 16;
+const WORKGROUP_COST: usize = 120;
+
+pub fn emit(emitter: &mut Emitter, fused: &Fused) -> Result<()> {
+    let nodes: Vec<_> = fused.outputs.iter().map(|output| output.0).collect();
+    let length = row_length(emitter, fused, &nodes, false);
+    walk(emitter, "map", &length, fused.group.cost(), |launch, at| fused.write(launch, false, &[], at))
+}
+
+/// Writes an update over the old value, which the output holds.
+pub fn update(emitter: &mut Emitter, fused: &Fused) -> Result<()> {
+    let node = &fused.graph[fused.group.first()];
+    let (update, starts) = (node.operands[1], &node.operands[2..]);
+    write_part(emitter, fused, "update", update, |launch, values| {
+        let corner = values.starts(starts, node.dims(), fused.graph[update].dims());
+        launch.indices.value(&launch.indices.flatten(&corner, node.dims()))
+    })
+}
+
+/// Writes each operand of a concatenation where it belongs.
+pub fn concatenate(emitter: &mut Emitter, fused: &Fused, axis: usize) -> Result<()> {
+    let node = &fused.graph[fused.group.first()];
+    let step: Dim = node.dims()[axis + 1..].iter().product();
+    let mut corner = Dim::ZERO;
+    for &piece in &node.operands {
+        write_part(emitter, fused, "concatenate", piece, |launch, _| launch.k.push(&corner))?;
+        corner = corner + &step * &fused.graph[piece].dims()[axis];
+    }
+    Ok(())
+}
+
+/// Writes `part` into the output, with its first element at the offset `corner`.
+fn write_part(
+    emitter: &mut Emitter,
+    fused: &Fused,
+    label: &'static str,
+    part: NodeId,
+    corner: impl for<'k> Fn(&Launch<'k>, &Values<'_, 'k>) -> Val<'k>,
+) -> Result<()> {
+    let (dims, target) = (fused.graph[part].dims(), &fused.outputs[0].1);
+    let shape = row_length(emitter, fused, &[part], true);
+    walk(emitter, label, &shape, fused.group.cost(), |launch, at| {
+        let (values, indices) = (Values::new(launch, fused, &[]), &launch.indices);
+        let within = indices.flatten(&indices.unflatten(&at.index, dims), &target.ty.dims);
+        let (offset, value) =
+            (corner(launch, &values) + indices.value(&within), values.at_offset(part, &at.index, at.reach));
+        launch.k.when(at.valid, || launch.k.store(launch.slot(target), offset, value));
+    })
+}
+
+/// The rows and their length that the elements are best walked in. Vectors do not cross rows, so that what is
+/// constant or contiguous along a row can be loaded as such.
+fn row_length(emitter: &Emitter, fused: &Fused, nodes: &[NodeId], is_part: bool) -> [Dim; 2] {
+    let dims = fused.graph[nodes[0]].dims();
+    let split = |axis: usize| [dims[..axis].iter().product::<Dim>(), dims[axis..].iter().product()];
+    let gathers = |shape: &[Dim; 2]| fused.gathers(emitter, nodes, |probe| probe.offset(shape, 1));
+    if !emitter.profile.addressed_loads || dims.len() < 2 || (!is_part && gathers(&split(0)) == 0) {
+        return split(0);
+    }
+    let cost = |shape: &[Dim; 2]| {
+        let [rows, length] = shape.each_ref().map(|dim| typical(dim) as usize);
+        let each = fused.group.cost() + GATHER_COST * (2 + 2 * gathers(shape));
+        rows.saturating_mul(length.div_ceil(workgroup_size(emitter.profile) as usize) * each + WORKGROUP_COST)
+    };
+    (0..dims.len()).map(split).min_by_key(cost).unwrap_or_else(|| split(0))
+}
+
+/// A size, with a middling value for each symbol.
+pub fn typical(size: &Dim) -> i64 {
+    size.substitute(&|_| Some(Dim::from(100))).as_constant().unwrap_or(1).clamp(0, i32::MAX.into())
+}
+
+/// How many copies of code that costs this much a loop's body should have.
+pub fn unroll_for(cost: usize) -> u32 {
+    (96 / (cost + 8)).clamp(1, 4) as u32
+}
+
+/// Runs `body` at the row-major offset of every element.
+pub fn walk(
+    emitter: &mut Emitter,
+    label: &'static str,
+    [rows, length]: &[Dim; 2],
+    cost: usize,
+    body: impl for<'k> Fn(&Launch<'k>, &Lanes<'k>),
+) -> Result<()> {
+    let is_cpu = emitter.profile.is_cpu;
+    let is_small = (rows * length).at_most(1 << 12);
+    let walk = Walk::new(
+        length,
+        workgroup_size(emitter.profile),
+        if is_small {
+            1
+        } else if is_cpu {
+            unroll_for(cost)
+        } else {
+            unroll_for(cost).min(2)
+        },
+    );
+    let steps = walk.steps();
+    let most_steps = if is_cpu && cost < LOOPING_COST { MOST_VECTORS / i64::from(walk.unroll) } else { 1 };
+    let run = (typical(&(rows * &steps)) / FEWEST_GROUPS).clamp(1, most_steps);
+    let run = if steps.as_constant().is_some() {
+        steps.ceil_div(steps.ceil_div(run).maximum(1)).maximum(1)
+    } else {
+        most_steps.into()
+    };
+    let runs = steps.ceil_div(&run);
+
+    let grid = Grid { label, groups: rows * &runs, workgroup_size: walk.width, flops: rows * length * cost };
+    emitter.dispatch(grid, |launch| {
+        let (k, indices) = (launch.k, &launch.indices);
+        let [row, part] = launch.place([rows, &runs]);
+        let step = |step: Index| {
+            for lanes in walk.step(launch, &step) {
+                body(launch, &Lanes { index: &row * length + &lanes.index, ..lanes });
+            }
+        };
+        if run == 1 {
+            return step(part);
+        }
+        let first = indices.value(&(&part * &run));
+        let end = (first + k.dim(&run)).min(k.dim(&steps));
+        k.for_range(first, end, 1, |it| step(indices.uniform(it, steps.clone())));
+    })
+}

@@ -1,0 +1,15 @@
+//! The kernels. Each is written once, against the kernel builder, and takes its schedule from the device's profile.
+
+mod emitter;
+mod fused;
+mod index;
+mod lanes;
+mod launch;
+pub mod library;
+mod map;
+mod product;
+mod reduce;
+mod values;
+
+pub use emitter::{Emitter, Stored};
+pub use fused::Fused;

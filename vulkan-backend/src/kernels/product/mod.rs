@@ -1,0 +1,116 @@
+//! Batched matrix products, with their operands' views inside and an epilogue after.
+
+mod pack;
+mod registers;
+mod schedule;
+
+use vulkhlo_core::ir::{BinaryOp, Element, Op, TensorType};
+use vulkhlo_core::{Dim, Result};
+
+use super::emitter::{Emitter, Stored};
+use super::fused::Fused;
+use super::index::Index;
+use super::lanes::{Lanes, for_each};
+use super::launch::Launch;
+use super::map;
+use super::values::Values;
+use crate::graph::{NodeId, Product, select};
+use crate::kernel::{Ty, Val};
+
+/// `result[b, i, j]` is the sum over `d` of `operands[0][b, i, d] * operands[1][b, j, d]`.
+struct Problem<'a> {
+    fused: &'a Fused<'a>,
+    axes: &'a Product,
+    node: NodeId,
+    operands: [NodeId; 2],
+    element: Element,
+    batch: Dim,
+    free: [Dim; 2],
+    depth: Dim,
+    /// Where the sums go if the depth is cut into parts: `[part, result...]`.
+    partials: Option<Stored>,
+    parts: Dim,
+}
+
+pub fn emit(emitter: &mut Emitter, fused: &Fused, axes: &Product) -> Result<()> {
+    let id = fused.group.first();
+    let node = &fused.graph[id];
+    let operands = [node.operands[0], node.operands[1]];
+    let [left, right] = operands.map(|operand| fused.graph[operand].dims());
+    let mut problem = Problem {
+        fused,
+        axes,
+        node: id,
+        operands,
+        element: node.ty.element,
+        batch: left[0].clone(),
+        free: [left[1].clone(), right[1].clone()],
+        depth: left[2].clone(),
+        partials: None,
+        parts: Dim::ONE,
+    };
+    problem.parts = schedule::parts(emitter.profile, &problem);
+    if problem.parts != 1 {
+        problem.partials =
+            Some(emitter.scratch(&TensorType::new(problem.element, [problem.parts.clone(), node.ty.count()])));
+    }
+    registers::emit(emitter, &problem, &schedule::tiles(emitter, &problem))?;
+    problem.add_partials(emitter)
+}
+
+impl Problem<'_> {
+    fn flops(&self) -> Dim {
+        &self.batch * &self.free[0] * &self.free[1] * &self.depth * 2
+    }
+
+    fn zero<'k>(&self, launch: &Launch<'k>) -> Val<'k> {
+        launch.k.zero(Ty::of(self.element))
+    }
+
+    /// `sum + a * b`. Narrow integers may overflow their type, until [`finish`](Self::finish) wraps them.
+    fn multiply_add<'k>(&self, a: Val<'k>, b: Val<'k>, sum: Val<'k>) -> Val<'k> {
+        match sum.ty() {
+            Ty::Bool => sum | (a & b),
+            Ty::F32 | Ty::F64 => a.mul_add(b, sum),
+            _ => sum + a * b,
+        }
+    }
+
+    /// The row-major offset in the result of the element at these flat indices.
+    fn offset(&self, launch: &Launch, batch: &Index, free: [&Index; 2]) -> Index {
+        let dims = self.fused.graph[self.node].dims();
+        let mut place = vec![Index::default(); dims.len()];
+        for (axes, index) in [(&self.axes.batch, batch), (&self.axes.free[0], free[0]), (&self.axes.free[1], free[1])] {
+            for (&axis, along) in axes.iter().zip(launch.indices.unflatten(index, &select(dims, axes))) {
+                place[axis] = along;
+            }
+        }
+        launch.indices.flatten(&place, dims)
+    }
+
+    /// Hands over one part of the sum at an [`offset`](Self::offset).
+    fn deliver<'k>(&self, launch: &Launch<'k>, part: &Index, at: &Lanes<'k>, sum: Val<'k>) {
+        let Some(partials) = &self.partials else { return self.finish(launch, at, sum) };
+        let offset = launch.indices.value(&(part * &partials.ty.dims[1] + &at.index));
+        launch.k.when(at.valid, || launch.k.store(launch.slot(partials), offset, sum));
+    }
+
+    /// Runs the epilogue on a whole sum.
+    fn finish<'k>(&self, launch: &Launch<'k>, at: &Lanes<'k>, sum: Val<'k>) {
+        self.fused.write(launch, false, &[(self.node, crate::math::round_to(self.element, sum))], at);
+    }
+
+    fn add_partials(&self, emitter: &mut Emitter) -> Result<()> {
+        let Some(partials) = &self.partials else { return Ok(()) };
+        let count = &partials.ty.dims[1];
+        // The cost is high enough that the loop below is not unrolled.
+        map::walk(emitter, "sum of parts", &[Dim::ONE, count.clone()], self.fused.group.cost() + 100, |launch, at| {
+            let sum = launch.k.var(self.zero(launch));
+            for_each(launch, &self.parts, |part| {
+                let term = Values::new(launch, self.fused, &[]).load(partials, &(&part * count + &at.index), at.reach);
+                sum.set(launch.apply(&Op::Binary(BinaryOp::Add), &[self.element; 2], self.element, &[sum.get(), term]));
+            });
+            self.finish(launch, at, sum.get());
+        })
+    }
+}

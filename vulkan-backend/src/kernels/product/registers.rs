@@ -1,0 +1,133 @@
+//! A product in register tiles. One operand is read as vectors across the lanes; each element of the other is the
+//! same for all lanes, and is multiplied into a row of the tile.
+
+use vulkhlo_core::{Dim, Result};
+
+use super::schedule::Tiles;
+use super::{Problem, pack};
+use crate::kernel::{Val, Var};
+use crate::kernels::emitter::{Emitter, Grid, Stored};
+use crate::kernels::index::Index;
+use crate::kernels::lanes::{Lanes, for_each};
+use crate::kernels::launch::Launch;
+use crate::kernels::values::{Reach, Values};
+
+/// One workgroup's share of the result.
+struct Tile<'a, 'k> {
+    launch: &'a Launch<'k>,
+    problem: &'a Problem<'a>,
+    tiles: &'a Tiles,
+    packed: Option<&'a Stored>,
+    batch: Index,
+    /// Which step of `Tiles::columns`, and which run of rows.
+    panel: Index,
+    band: Index,
+    columns: Vec<Lanes<'k>>,
+    /// By row, then by vector.
+    sums: Vec<Vec<Var<'k>>>,
+}
+
+pub fn emit(emitter: &mut Emitter, problem: &Problem, tiles: &Tiles) -> Result<()> {
+    let packed = if tiles.packs { Some(pack::emit(emitter, problem, tiles)?) } else { None };
+    let (panels, bands) = (tiles.columns.steps(), problem.free[1 - tiles.side].ceil_div(tiles.rows));
+    let groups = &problem.batch * &problem.parts * &panels * &bands;
+    let grid = Grid { label: "product", groups, workgroup_size: tiles.columns.width, flops: problem.flops() };
+    emitter.dispatch(grid, |launch| {
+        // Workgroups that follow each other share a panel, which so stays in the cache.
+        let [batch, part, panel, band] = launch.place([&problem.batch, &problem.parts, &panels, &bands]);
+        let columns = tiles.columns.step(launch, &panel);
+        let sums =
+            (0..tiles.rows).map(|_| columns.iter().map(|_| launch.k.var(problem.zero(launch))).collect()).collect();
+        let tile = Tile { launch, problem, tiles, packed: packed.as_ref(), batch, panel, band, columns, sums };
+        tile.sum(&part);
+        tile.deliver(&part);
+    })
+}
+
+impl<'k> Tile<'_, 'k> {
+    /// A row of the tile, and whether it is this workgroup's to write.
+    fn row(&self, within: &Index) -> (Index, Val<'k>) {
+        let (k, indices) = (self.launch.k, &self.launch.indices);
+        let (count, rows) = (&self.problem.free[1 - self.tiles.side], self.tiles.rows);
+        let first = &self.band * rows;
+        let wanted = first.clone() + within;
+        if indices.is_below(&wanted, count) {
+            (wanted, k.bool(true))
+        } else if Dim::from(rows).at_most(count) {
+            // The last band moves back to fit, which keeps its rows a constant distance apart.
+            let moved = indices.uniform(indices.value(&first).min(k.dim(&(count - rows))), count - rows + 1) + within;
+            let is_own = indices.value(&moved).ge(indices.value(&first));
+            (moved, is_own)
+        } else {
+            let wanted = indices.value(&wanted);
+            (indices.uniform(wanted.min(k.dim(&(count - 1))), count.clone()), wanted.lt(k.dim(count)))
+        }
+    }
+
+    fn sum(&self, part: &Index) {
+        let (k, indices) = (self.launch.k, &self.launch.indices);
+        let (depth, unroll) = (&self.problem.depth, self.tiles.unroll);
+        let rows: Vec<_> = (0..self.tiles.rows).map(|row| self.row(&row.into()).0).collect();
+        let (steps, left_over) = (depth.floor_div(unroll), depth.modulo(unroll));
+        let step =
+            |step: Index| self.add(&rows, (0..unroll).map(|it| indices.bounded((&step * unroll).plus(it), depth)));
+        if self.problem.parts == 1 {
+            for_each(self.launch, &steps, step);
+        } else {
+            let share = k.dim(&steps.ceil_div(self.problem.parts.maximum(1)));
+            let first = indices.value(part) * share;
+            k.for_range(first, (first + share).min(k.dim(&steps)), 1, |it| step(indices.uniform(it, steps.clone())));
+        }
+        k.when(indices.value(part).equals(0), || {
+            for_each(self.launch, &left_over, |it| self.add(&rows, [indices.bounded(it.plus(&steps * unroll), depth)]));
+        });
+    }
+
+    /// Adds the outer products at these depths.
+    fn add(&self, rows: &[Index], depths: impl IntoIterator<Item = Index>) {
+        let (problem, side) = (self.problem, self.tiles.side);
+        let values = Values::new(self.launch, problem.fused, &[]);
+        let mut sums: Vec<Vec<_>> = self.sums.iter().map(|row| row.iter().map(|sum| sum.get()).collect()).collect();
+        for depth in depths {
+            let element = |side: usize, index: &Index, reach| {
+                values.at(problem.operands[side], vec![self.batch.clone(), index.clone(), depth.clone()], reach)
+            };
+            let vector = |(number, column): (usize, &Lanes<'k>)| match self.packed {
+                None => element(side, &column.index, column.reach),
+                Some(packed) => {
+                    let offset = pack::offset(self.launch, packed, [&self.batch, &self.panel, &depth], number);
+                    values.load(packed, &offset, Reach::Inside)
+                }
+            };
+            let vectors: Vec<_> = self.columns.iter().enumerate().map(vector).collect();
+            for (row, sums) in rows.iter().zip(&mut sums) {
+                let factor = element(1 - side, row, Reach::Inside);
+                sums.iter_mut()
+                    .zip(&vectors)
+                    .for_each(|(sum, &vector)| *sum = problem.multiply_add(factor, vector, *sum));
+            }
+        }
+        self.sums.iter().flatten().zip(sums.into_iter().flatten()).for_each(|(var, sum)| var.set(sum));
+    }
+
+    /// The epilogue is in a loop, so that there is one row's code of it; each turn moves the next row to the top.
+    fn deliver(&self, part: &Index) {
+        for_each(self.launch, &self.tiles.rows.into(), |within| {
+            let (row, is_own) = self.row(&within);
+            for (column, sum) in self.columns.iter().zip(&self.sums[0]) {
+                let mut free = [&row; 2];
+                free[self.tiles.side] = &column.index;
+                let index = self.problem.offset(self.launch, &self.batch, free);
+                self.problem.deliver(
+                    self.launch,
+                    part,
+                    &Lanes { index, valid: column.valid & is_own, ..*column },
+                    sum.get(),
+                );
+            }
+            for (upper, lower) in self.sums.iter().zip(&self.sums[1..]) {
+                upper.iter().zip(lower).for_each(|(upper, lower)| upper.set(lower.get()));
+            }
+        });
+    }
+}

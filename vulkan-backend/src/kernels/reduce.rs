@@ -1,0 +1,246 @@
+//! Kernels that reduce rows, in one pass or several, and compute whatever else belongs to those rows.
+//!
+//! The lanes lie either along a row, and are combined at its end, or across rows, one row each: whichever reads
+//! memory in order. Values of single elements are computed again in each pass, which is cheaper than keeping them.
+
+use vulkhlo_core::ir::Op;
+use vulkhlo_core::{Dim, Result};
+
+use super::emitter::{Emitter, Grid};
+use super::fused::Fused;
+use super::lanes::{Lanes, Walk, workgroup_size};
+use super::launch::Launch;
+use super::map::{typical, unroll_for};
+use super::values::Values;
+use crate::graph::{Kind, NodeId, Reducer, identity};
+use crate::kernel::{Val, Var};
+use crate::math;
+
+/// A row, or one for each lane, and what is known of it so far.
+struct Row<'k> {
+    lanes: Lanes<'k>,
+    known: Vec<(NodeId, Val<'k>)>,
+}
+
+struct Rows<'a, 'k> {
+    launch: &'a Launch<'k>,
+    fused: &'a Fused<'a>,
+    columns: &'a Walk,
+}
+
+pub fn emit(emitter: &mut Emitter, fused: &Fused, rows: &Dim, length: &Dim) -> Result<()> {
+    let (across, columns) = schedule(emitter, fused, rows, length);
+    let flops = rows * length * fused.group.cost();
+    let grid = Grid { label: "reduce", groups: across.steps(), workgroup_size: across.width.max(columns.width), flops };
+    emitter.dispatch(grid, |launch| {
+        let [step] = launch.place([&across.steps()]);
+        let mut rows: Vec<_> =
+            across.step(launch, &step).into_iter().map(|lanes| Row { lanes, known: Vec::new() }).collect();
+        let kernel = Rows { launch, fused, columns: &columns };
+        let passes = fused.group.members.iter().map(|member| member.passes).max().unwrap_or(0);
+        (1..=passes).for_each(|pass| kernel.pass(pass, &mut rows));
+        kernel.write(&rows);
+    })
+}
+
+/// The walks across the rows and along each. One of them has the lanes.
+fn schedule(emitter: &Emitter, fused: &Fused, rows: &Dim, length: &Dim) -> (Walk, Walk) {
+    let (profile, graph) = (emitter.profile, fused.graph);
+    let (width, cost) = (workgroup_size(profile), fused.group.cost());
+    let reductions = fused
+        .group
+        .members
+        .iter()
+        .map(|member| &graph[member.root.node])
+        .filter(|node| matches!(node.kind, Kind::Reduce(_)));
+    let written: Vec<_> = fused.outputs(false).iter().map(|output| output.0).collect();
+    let nodes: Vec<_> =
+        reductions.flat_map(|node| &node.operands[..node.operands.len() / 2]).chain(&written).copied().collect();
+    let shape = [rows.clone(), length.clone()];
+    let [across, along] = [0, 1].map(|axis| fused.gathers(emitter, &nodes, |probe| probe.offset(&shape, axis)) as i64);
+
+    // Both in instructions for a whole workgroup. Lanes with nothing to do cost as much as the others.
+    let (count, size) = (typical(rows), typical(length));
+    let narrowest = if profile.is_cpu { width } else { 32 };
+    let vectors = |extent: i64| (extent + i64::from(narrowest) - 1) / i64::from(narrowest);
+    let each = |gathers: i64| (cost as i64 + 2 + gathers * 12) as f64;
+    let along_cost = count as f64 * (vectors(size) as f64 * each(along) + 120.0);
+    let across_cost = vectors(count) as f64 * (size as f64 * each(across + written.len() as i64) + 120.0);
+    if along_cost < across_cost {
+        let width = if profile.is_cpu { width } else { (size as u32 / 4).next_power_of_two().clamp(narrowest, width) };
+        return (Walk::new(rows, 1, 1), Walk::new(length, width, unroll_for(cost)));
+    }
+    // On a CPU, wide steps read whole cache lines of each row; they are worth their code only for long columns.
+    let is_wide = profile.is_cpu && across == 0 && size >= 64;
+    let most = if is_wide { (160 / (cost as u32 + 8)).clamp(1, 16).min(vectors(count) as u32 / 2) } else { 1 };
+    let walk = Walk::new(rows, width, most);
+    let unroll = if walk.unroll > 2 {
+        1
+    } else if length.at_most(9) && cost <= 16 {
+        9
+    } else {
+        unroll_for(cost)
+    };
+    (walk, Walk::new(length, 1, unroll))
+}
+
+impl<'k> Rows<'_, 'k> {
+    fn lanes_are_along(&self) -> bool {
+        self.columns.width > 1
+    }
+
+    /// An element of a row.
+    fn element(&self, row: &Row<'k>, column: &Lanes<'k>) -> Lanes<'k> {
+        let index = &row.lanes.index * &self.columns.extent + &column.index;
+        Lanes { index, valid: row.lanes.valid & column.valid, reach: row.lanes.reach.max(column.reach) }
+    }
+
+    /// Runs the reductions of one pass together, then computes what depends on them once a row.
+    fn pass(&self, pass: usize, rows: &mut [Row<'k>]) {
+        let (launch, graph) = (self.launch, self.fused.graph);
+        let members = self.fused.group.members.iter().filter(|member| member.per_row && member.passes == pass);
+        let (mut reductions, mut derived) = (Vec::new(), Vec::new());
+        for node in members.map(|member| member.root.node) {
+            match graph[node].kind {
+                Kind::Reduce(reducer) => reductions.push(Reduction { rows: self, node, reducer }),
+                _ => derived.push(node),
+            }
+        }
+        // Along a row, each vector of a step has a sum of its own, so that they do not wait for each other.
+        let partials = if self.lanes_are_along() { self.columns.unroll as usize } else { 1 };
+        let start = |reduction: &Reduction<'_, '_, 'k>| {
+            let first = reduction.first();
+            let vars = |_| first.iter().map(|&value| launch.k.var(value)).collect::<Vec<_>>();
+            (0..rows.len() * partials).map(vars).collect::<Vec<_>>()
+        };
+        let sums: Vec<Vec<Vec<Var<'k>>>> = reductions.iter().map(start).collect();
+
+        self.columns.each(launch, |columns| {
+            for (column_number, column) in columns.iter().enumerate() {
+                for (row_number, row) in rows.iter().enumerate() {
+                    let (values, at) = (Values::new(launch, self.fused, &row.known), self.element(row, column));
+                    for (reduction, sums) in reductions.iter().zip(&sums) {
+                        let terms: Vec<_> =
+                            reduction.inputs().iter().map(|&it| values.at_offset(it, &at.index, at.reach)).collect();
+                        reduction.add(&sums[row_number * partials + column_number % partials], &terms, column.valid);
+                    }
+                }
+            }
+        });
+
+        for (row_number, row) in rows.iter_mut().enumerate() {
+            for (reduction, sums) in reductions.iter().zip(&sums) {
+                let totals = reduction.total(&sums[row_number * partials..][..partials]);
+                row.known.extend(graph.values(reduction.node).into_iter().zip(totals));
+            }
+            for &node in &derived {
+                let value =
+                    Values::new(launch, self.fused, &row.known).at_offset(node, &row.lanes.index, row.lanes.reach);
+                row.known.push((node, value));
+            }
+        }
+    }
+
+    fn write(&self, rows: &[Row<'k>]) {
+        let (launch, fused) = (self.launch, self.fused);
+        if !fused.outputs(false).is_empty() {
+            self.columns.each(launch, |columns| {
+                for (column, row) in columns.iter().flat_map(|column| rows.iter().map(move |row| (column, row))) {
+                    fused.write(launch, false, &row.known, &self.element(row, column));
+                }
+            });
+        }
+        let is_writer = if self.lanes_are_along() { launch.k.local_id().equals(0) } else { launch.k.bool(true) };
+        for row in rows {
+            fused.write(launch, true, &row.known, &Lanes { valid: row.lanes.valid & is_writer, ..row.lanes.clone() });
+        }
+    }
+}
+
+struct Reduction<'r, 'a, 'k> {
+    rows: &'r Rows<'a, 'k>,
+    node: NodeId,
+    reducer: Reducer,
+}
+
+impl<'k> Reduction<'_, '_, 'k> {
+    fn inputs(&self) -> &[NodeId] {
+        let operands = &self.rows.fused.graph[self.node].operands;
+        &operands[..operands.len() / 2]
+    }
+
+    fn inits(&self) -> Vec<Val<'k>> {
+        let values = Values::new(self.rows.launch, self.rows.fused, &[]);
+        self.rows.fused.graph[self.node].operands[self.inputs().len()..]
+            .iter()
+            .map(|&init| values.scalar(init))
+            .collect()
+    }
+
+    /// The identity, where many sums are joined later and the initial value must count only once.
+    fn identity(&self) -> Option<Val<'k>> {
+        let Reducer::Monoid(op) = self.reducer else { return None };
+        let (launch, element) = (self.rows.launch, self.rows.fused.graph[self.node].ty.element);
+        let value = identity(op, element).map(|value| math::constant(launch.k, element, value.data()));
+        self.rows.lanes_are_along().then(|| value.unwrap_or_else(|error| launch.fail(error, element)))
+    }
+
+    fn first(&self) -> Vec<Val<'k>> {
+        self.identity().map_or_else(|| self.inits(), |identity| vec![identity])
+    }
+
+    fn combine(&self, a: &[Val<'k>], b: &[Val<'k>]) -> Vec<Val<'k>> {
+        let (launch, element) = (self.rows.launch, self.rows.fused.graph[self.node].ty.element);
+        match self.reducer {
+            Reducer::Monoid(op) => vec![launch.apply(&Op::Binary(op), &[element; 2], element, &[a[0], b[0]])],
+            Reducer::Custom(reducer) => launch.call(reducer, &[a, b].concat()),
+        }
+    }
+
+    fn add(&self, sums: &[Var<'k>], terms: &[Val<'k>], valid: Val<'k>) {
+        let old = read(sums);
+        for ((sum, new), old) in sums.iter().zip(self.combine(&old, terms)).zip(&old) {
+            sum.set(valid.select(new, *old));
+        }
+    }
+
+    fn total(&self, partials: &[Vec<Var<'k>>]) -> Vec<Val<'k>> {
+        let own = partials[1..].iter().fold(read(&partials[0]), |sum, partial| self.combine(&sum, &read(partial)));
+        if !self.rows.lanes_are_along() {
+            return own;
+        }
+        let total = across_workgroup(self.rows.launch, own, |a, b| self.combine(a, b));
+        if self.identity().is_some() { self.combine(&self.inits(), &total) } else { total }
+    }
+}
+
+fn read<'k>(vars: &[Var<'k>]) -> Vec<Val<'k>> {
+    vars.iter().map(|var| var.get()).collect()
+}
+
+/// Combines every invocation's values, and gives all of them the result. The workgroup's size is a power of two.
+fn across_workgroup<'k>(
+    launch: &Launch<'k>,
+    mut values: Vec<Val<'k>>,
+    combine: impl Fn(&[Val<'k>], &[Val<'k>]) -> Vec<Val<'k>>,
+) -> Vec<Val<'k>> {
+    let (k, size) = (launch.k, launch.k.workgroup_size());
+    let halves = || (0..size.ilog2()).rev().map(|power| 1u32 << power);
+    if k.profile().subgroup_arithmetic && k.profile().is_cpu && k.profile().subgroup_size == Some(size) {
+        for half in halves() {
+            values = combine(&values, &values.iter().map(|&value| k.shuffle_xor(value, half)).collect::<Vec<_>>());
+        }
+        return values.into_iter().map(|value| k.shuffle(value, 0)).collect();
+    }
+    let shared: Vec<_> = values.iter().map(|value| k.shared(value.ty(), size)).collect();
+    let get = |at: Val<'k>| shared.iter().map(|array| array.get(at)).collect::<Vec<_>>();
+    let set =
+        |values: Vec<Val<'k>>| shared.iter().zip(values).for_each(|(array, value)| array.set(k.local_id(), value));
+    set(values);
+    for half in halves() {
+        k.barrier();
+        k.when(k.local_id().lt(half), || set(combine(&get(k.local_id()), &get(k.local_id() + half))));
+    }
+    k.barrier();
+    get(k.u32(0))
+}
