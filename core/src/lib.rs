@@ -11,3 +11,5 @@ pub mod limits;
 pub use error::{Error, ErrorKind, Result, Span};
 pub use half::{bf16, f16};
 pub use ir::{Dim, Symbol, SymbolValues};
+#[doc(hidden)]
+pub mod passes;
