@@ -5,6 +5,8 @@ pub mod collectives;
 mod custom_call;
 mod error;
 #[doc(hidden)]
+pub mod interpreter;
+#[doc(hidden)]
 pub mod ir;
 pub mod limits;
 

@@ -5,6 +5,7 @@
 #![allow(missing_docs)]
 
 mod attrs;
+mod bind;
 mod builder;
 mod dim;
 mod element;
@@ -18,6 +19,7 @@ mod verify;
 mod visit;
 
 pub use attrs::*;
+pub use bind::bind_symbols;
 pub use builder::Builder;
 pub use dim::{Dim, DimOp, Symbol, SymbolValues};
 pub use element::{Class, Element, FloatFormat, Specials};

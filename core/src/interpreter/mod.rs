@@ -1,0 +1,52 @@
+//! The oracle: evaluates every op on the host from its definition, with XLA's semantics.
+//!
+//! It shares nothing with the passes or the back ends, which are checked against it. Modules must be verified.
+
+mod batch_norm;
+mod complex;
+mod contraction;
+mod elementwise;
+mod fft;
+mod function;
+mod indexing;
+mod linalg;
+mod machine;
+mod movement;
+pub(crate) mod number;
+mod primitive;
+mod random;
+mod reduce;
+mod sort;
+mod value;
+mod view;
+mod window;
+
+use machine::Machine;
+pub use number::convert;
+
+use crate::collectives::Collectives;
+use crate::ir::{Module, Op, SymbolValues, Tensor, TensorType, bind_symbols};
+use crate::{Error, Result};
+use value::Value;
+
+/// Runs a module. Inputs and results are the leaves of the entry's parameters and of its root.
+pub fn run(module: &Module, inputs: Vec<Tensor>, collectives: &mut dyn Collectives) -> Result<Vec<Tensor>> {
+    let entry = module.entry();
+    let parameters = entry.parameters.iter().map(|&id| &entry[id].ty);
+    let expected: Vec<TensorType> = parameters.clone().flat_map(|ty| ty.leaves()).cloned().collect();
+    let found: Vec<TensorType> = inputs.iter().map(Tensor::ty).collect();
+    let symbols = bind_symbols(&expected, &found, &module.constraints)?;
+    let mut inputs = inputs.into_iter();
+    let arguments = parameters.map(|ty| Value::assemble(ty, &mut inputs)).collect();
+    Ok(Machine::new(module, symbols, collectives).call(module.entry, arguments)?.into_leaves())
+}
+
+/// The leaves of the result of one op that has constant sizes, calls no computation and has no effect.
+pub fn evaluate(op: &Op, operands: Vec<Tensor>, results: &[&TensorType]) -> Result<Vec<Tensor>> {
+    primitive::evaluate(op, operands, results, &SymbolValues::default())
+}
+
+/// What the verifier could not rule out while the sizes were symbolic.
+fn misfit(what: String) -> Error {
+    Error::invalid(what).help("the program does not work at these values of its symbolic sizes")
+}
