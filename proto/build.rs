@@ -54,7 +54,9 @@ fn describe(scope: &str, messages: &[DescriptorProto], enums: &[EnumDescriptorPr
             identifier(&path),
             message.name()
         )?;
-        for field in &message.field {
+        let mut fields: Vec<_> = message.field.iter().collect();
+        fields.sort_by_key(|field| field.number());
+        for field in fields {
             let (name, number, repeated) = (field.name(), field.number(), field.label() == Label::Repeated);
             let argument = field.type_name.as_deref().map(|path| format!("(&{})", identifier(path)));
             let kind = format!("super::Kind::{:?}{}", field.r#type(), argument.unwrap_or_default());

@@ -4,11 +4,16 @@
 pub mod collectives;
 mod custom_call;
 mod error;
+mod expand;
+#[doc(hidden)]
+pub mod hlo;
 #[doc(hidden)]
 pub mod interpreter;
 #[doc(hidden)]
 pub mod ir;
 pub mod limits;
+#[doc(hidden)]
+pub mod read;
 
 pub use error::{Error, ErrorKind, Result, Span};
 pub use half::{bf16, f16};

@@ -8,7 +8,9 @@ pub const MAX_RANK: usize = 64;
 /// The bytes of a tensor, with each empty axis counted as 1.
 pub const MAX_TENSOR_BYTES: usize = 1 << 40;
 /// How deep tuples, and brackets of any kind in a text, may nest.
-pub const MAX_NESTING: usize = 100;
+pub const MAX_NESTING: usize = 64;
+/// How deep the messages of a proto may nest.
+pub const MAX_MESSAGE_NESTING: usize = 96;
 /// The tensors, tokens and tuples in one type.
 pub const MAX_TYPE_NODES: usize = 1 << 17;
 /// How deep computations may call one another.

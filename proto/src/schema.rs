@@ -4,7 +4,14 @@
 
 pub struct Message {
     pub name: &'static str,
+    /// In the order of their numbers.
     pub fields: &'static [Field],
+}
+
+impl Message {
+    pub fn field(&self, number: u32) -> Option<&'static Field> {
+        self.fields.binary_search_by_key(&number, |field| field.number).ok().map(|index| &self.fields[index])
+    }
 }
 
 pub struct Field {

@@ -19,6 +19,7 @@ use vulkhlo_proto::xla::{HloInstructionProto, HloModuleProto};
 pub use export::to_proto;
 pub use print::print;
 pub(crate) use text_proto::is_text_proto;
+pub use text_proto::print_text_proto;
 
 use self::import::Importer;
 use crate::ir::Module;

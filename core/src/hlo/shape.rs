@@ -53,7 +53,7 @@ pub(super) fn fill_layouts(shape: &mut ShapeProto) {
     shape.tuple_shapes.iter_mut().for_each(fill_layouts);
     if !matches!(shape.element_type(), PrimitiveType::Tuple | PrimitiveType::Token) {
         let minor_to_major = (0..shape.dimensions.len() as i64).rev().collect();
-        shape.layout.get_or_insert_with(|| LayoutProto { minor_to_major, ..LayoutProto::default() });
+        shape.layout.get_or_insert_with(|| LayoutProto { minor_to_major, ..LayoutProto::default() }.into());
     }
 }
 
@@ -86,8 +86,9 @@ impl Layout {
 
     /// The layout of a literal's data, which XLA never tiles.
     pub(super) fn of_literal(shape: &ShapeProto) -> Result<Self> {
-        let order = |layout: &LayoutProto| LayoutProto { minor_to_major: layout.minor_to_major.clone(), ..Default::default() };
-        Self::of(&ShapeProto { layout: shape.layout.as_ref().map(order), ..shape.clone() })
+        let order =
+            |layout: &LayoutProto| LayoutProto { minor_to_major: layout.minor_to_major.clone(), ..Default::default() };
+        Self::of(&ShapeProto { layout: shape.layout.as_deref().map(order).map(Box::new), ..shape.clone() })
     }
 
     /// The type whose row-major data is the memory of a tensor of the type `logical`.

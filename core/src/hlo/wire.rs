@@ -40,7 +40,8 @@ impl<'a> EncodedModule<'a> {
 
     pub fn feed(&self, sink: &mut dyn Sink) -> Result<()> {
         each(self.bytes, COMPUTATIONS, |bytes| {
-            let computation: HloComputationProto = decode(&select(bytes, SIGNATURE)?, &schema::xla::HloComputationProto)?;
+            let computation: HloComputationProto =
+                decode(&select(bytes, SIGNATURE)?, &schema::xla::HloComputationProto)?;
             sink.begin(&computation.name, computation.id, Span::default())?;
             each(bytes, INSTRUCTIONS, |bytes| sink.instruction(&instruction(bytes)?, Span::default()))?;
             sink.end(computation.root_id)
@@ -95,30 +96,32 @@ fn select(bytes: &[u8], numbers: &[u32]) -> Result<Vec<u8>> {
 
 /// Visits the content of each field of the given number.
 fn each(bytes: &[u8], number: u32, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-    Fields(bytes).try_for_each(|field| field.and_then(|field| if field.number == number { visit(field.content) } else { Ok(()) }))
+    Fields(bytes).try_for_each(|field| {
+        field.and_then(|field| if field.number == number { visit(field.content) } else { Ok(()) })
+    })
 }
 
-fn damaged(cause: impl std::fmt::Display) -> Error {
+pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
     Error::invalid(format!("the proto is damaged or cut short: {cause}"))
         .help("write and copy the file in binary mode; a shell's `>` may change its bytes")
 }
 
-struct Field<'a> {
-    number: u32,
-    /// What follows the length, in a field that has one.
-    content: &'a [u8],
+pub(super) struct Field<'a> {
+    pub number: u32,
+    /// The value, without its length.
+    pub content: &'a [u8],
     whole: &'a [u8],
 }
 
 /// The fields of an encoded message.
-struct Fields<'a>(&'a [u8]);
+pub(super) struct Fields<'a>(pub &'a [u8]);
 
 impl<'a> Fields<'a> {
     fn field(&mut self) -> Result<Field<'a>> {
         let start = self.0;
         let (number, wire_type) = decode_key(&mut self.0).map_err(damaged)?;
         let length = match wire_type {
-            WireType::Varint => decode_varint(&mut self.0).map(|_| 0).map_err(damaged)?,
+            WireType::Varint => self.0.iter().take_while(|&&byte| byte >= 0x80).count() as u64 + 1,
             WireType::LengthDelimited => decode_varint(&mut self.0).map_err(damaged)?,
             WireType::ThirtyTwoBit => 4,
             WireType::SixtyFourBit => 8,

@@ -12,6 +12,19 @@ pub enum Direction {
     Ge,
 }
 
+impl Direction {
+    pub const ALL: &[Self] = &[Self::Eq, Self::Ne, Self::Lt, Self::Le, Self::Gt, Self::Ge];
+
+    /// The name in HLO and in StableHLO.
+    pub fn name(self) -> &'static str {
+        ["EQ", "NE", "LT", "LE", "GT", "GE"][self as usize]
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|direction| direction.name() == name)
+    }
+}
+
 /// One axis of a slice.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SliceAxis {

@@ -59,6 +59,12 @@ impl Builder {
         self.add(Op::Parameter { index, ty: ty.into() }, &[])
     }
 
+    /// Names the instructions from the index `first` on.
+    pub fn rename_from(&mut self, first: usize, name: &str) {
+        let name = Arc::<str>::from(name);
+        self.instrs[first..].iter_mut().for_each(|instr| instr.name = name.clone());
+    }
+
     pub fn ty(&self, id: InstrId) -> &Type {
         &self[id].ty
     }

@@ -23,6 +23,7 @@ pub use bind::bind_symbols;
 pub use builder::Builder;
 pub use dim::{Dim, DimOp, Symbol, SymbolValues};
 pub use element::{Class, Element, FloatFormat, Specials};
+pub(crate) use infer::ensure;
 pub use infer::infer;
 pub use module::{Alias, CompId, Computation, Constraint, Instr, InstrId, Module, Relation};
 pub use op::{BinaryOp, Op, UnaryOp};

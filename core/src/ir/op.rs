@@ -15,6 +15,9 @@ macro_rules! elementwise {
             /// The opcode in HLO.
             pub fn name(self) -> &'static str { match self { $(Self::$variant => $hlo),* } }
 
+            /// The op of this opcode in HLO.
+            pub fn from_name(name: &str) -> Option<Self> { match name { $($hlo => Some(Self::$variant),)* _ => None } }
+
             /// The name in MLIR, with its dialect.
             pub fn mlir_name(self) -> &'static str { match self { $(Self::$variant => $mlir),* } }
 

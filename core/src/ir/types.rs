@@ -105,6 +105,20 @@ impl Type {
         if let Self::Tensor(tensor) = self { Some(tensor) } else { None }
     }
 
+    /// The tuple indices that lead to each of the [`leaves`](Self::leaves).
+    pub fn leaf_paths(&self) -> Vec<Vec<usize>> {
+        match self {
+            Self::Tensor(_) => vec![Vec::new()],
+            Self::Tuple(members) => {
+                let below = |(index, member): (usize, &Self)| {
+                    member.leaf_paths().into_iter().map(move |path| [vec![index], path].concat())
+                };
+                members.iter().enumerate().flat_map(below).collect()
+            }
+            Self::Token => Vec::new(),
+        }
+    }
+
     /// The tensors in it, depth first. Tokens hold no data and are left out.
     pub fn leaves(&self) -> Vec<&TensorType> {
         match self {

@@ -39,7 +39,13 @@ impl Importer<'_> {
         if let Type::Tensor(_) = declared { Ok(values[0]) } else { self.builder.add(Op::Tuple, &values) }
     }
 
-    fn collective_kind(&self, source: &Source, groups: &[Vec<u32>], operand: &TensorType, result: &TensorType) -> Result<CollectiveKind> {
+    fn collective_kind(
+        &self,
+        source: &Source,
+        groups: &[Vec<u32>],
+        operand: &TensorType,
+        result: &TensorType,
+    ) -> Result<CollectiveKind> {
         let reduction = || expand::collective_reduction(&self.computations[source.callee()?.index()]);
         let listed_size = groups.first().map(Vec::len);
         // Without groups, or where they name only replicas, the shapes alone tell how many devices take part.
@@ -55,7 +61,9 @@ impl Importer<'_> {
                 axis: source.axis()?,
                 group_size: size_by_shapes(operand, result)?,
             },
-            "all-gather" => CollectiveKind::AllGather { axis: source.axis()?, group_size: size_by_shapes(result, operand)? },
+            "all-gather" => {
+                CollectiveKind::AllGather { axis: source.axis()?, group_size: size_by_shapes(result, operand)? }
+            }
             "all-to-all" => {
                 let unknown = || {
                     Error::unsupported("an all-to-all of one tensor needs its replica groups listed")

@@ -15,7 +15,9 @@ pub(super) fn expand(proto: &HloInstructionProto) -> Result<Vec<Vec<u32>>> {
     match &proto.replica_group_list {
         Some(ReplicaGroupList::IotaCollectiveDeviceList(list)) => iota(list),
         Some(ReplicaGroupList::MeshAxesReplicaGroupList(list)) => mesh(list),
-        Some(ReplicaGroupList::CollectiveDeviceList(list)) if proto.replica_groups.is_empty() => listed(&list.replica_groups),
+        Some(ReplicaGroupList::CollectiveDeviceList(list)) if proto.replica_groups.is_empty() => {
+            listed(&list.replica_groups)
+        }
         _ => listed(&proto.replica_groups),
     }
 }
@@ -48,21 +50,24 @@ fn mesh(list: &MeshAxesReplicaGroupListProto) -> Result<Vec<Vec<u32>>> {
             Some(part) => (index(part.pre_size)?, index(part.size)?),
             None => (1, whole.size),
         };
-        let divides = usize::checked_mul(before, size).is_some_and(|outer| outer > 0 && whole.size.is_multiple_of(outer));
+        let divides =
+            usize::checked_mul(before, size).is_some_and(|outer| outer > 0 && whole.size.is_multiple_of(outer));
         ensure!(divides, "the sub-axis ({before}){size} does not divide an axis of {}", whole.size);
         let axis = Axis { size, stride: whole.stride * (whole.size / before / size) };
         ensure!(grouped.iter().all(|other| axis.is_apart_from(other)), "the axes of the replica groups overlap");
         grouped.push(axis);
     }
     let offsets = positions(&grouped);
-    let firsts = (0..grid.count).filter(|first| grouped.iter().all(|axis| (first / axis.stride).is_multiple_of(axis.size)));
+    let firsts =
+        (0..grid.count).filter(|first| grouped.iter().all(|axis| (first / axis.stride).is_multiple_of(axis.size)));
     Ok(firsts.map(|first| offsets.iter().map(|offset| devices[first + offset]).collect()).collect())
 }
 
 /// Numbers from 0, laid out as `dims`, transposed, and read in a row.
 fn transposed_iota(dims: &[i64], permutation: &[i64]) -> Result<Vec<u32>> {
     let grid = Grid::new(dims)?;
-    let is_permutation = permutation.len() == dims.len() && (0..dims.len() as i64).all(|axis| permutation.contains(&axis));
+    let is_permutation =
+        permutation.len() == dims.len() && (0..dims.len() as i64).all(|axis| permutation.contains(&axis));
     ensure!(is_permutation, "{permutation:?} does not permute the axes of {dims:?}");
     let axes = permutation.iter().map(|&axis| grid.axis(axis)).collect::<Result<Vec<_>>>()?;
     Ok(positions(&axes).into_iter().map(|position| position as u32).collect())

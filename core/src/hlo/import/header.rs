@@ -11,7 +11,8 @@ use crate::{Error, Result};
 impl Importer<'_> {
     /// The verified module, without the computations that its entry does not reach.
     pub(in crate::hlo) fn finish(self, header: &HloModuleProto) -> Result<Module> {
-        let by_name = || self.computations.iter().position(|c| *c.name == header.entry_computation_name).map(CompId::new);
+        let by_name =
+            || self.computations.iter().position(|c| *c.name == header.entry_computation_name).map(CompId::new);
         let entry = self.computation_ids.get(&header.entry_computation_id).copied().or_else(by_name);
         let entry = entry.ok_or_else(|| Error::invalid("the module has no entry computation"))?;
         let mut module = Module::new(&header.name, reachable(self.computations, entry));

@@ -72,7 +72,6 @@ impl Sink for Importer<'_> {
     }
 
     fn instruction(&mut self, proto: &HloInstructionProto, span: Span) -> Result<()> {
-        // The builder names an instruction in its own errors, so it learns the name only from this one's success.
         self.builder.span = span;
         let first = self.builder.instrs().len();
         let defined = self.value(proto).and_then(|value| {
@@ -137,10 +136,12 @@ impl<'a> Importer<'a> {
             self.operand(start, true)?.id
         } else {
             ensure!(matches!(phase, Phase::Whole | Phase::Start), "it takes one operand");
-            let operands = proto.operand_ids.iter().map(|&id| Ok(self.operand(id, false)?.id)).collect::<Result<_>>()?;
+            let operands =
+                proto.operand_ids.iter().map(|&id| Ok(self.operand(id, false)?.id)).collect::<Result<_>>()?;
             let callee = |id| self.computation_ids.get(id).copied();
             let called = proto.called_computation_ids.iter().map(callee).collect::<Option<_>>();
-            let called = called.ok_or_else(|| Error::invalid("it calls a computation that is not defined before it"))?;
+            let called =
+                called.ok_or_else(|| Error::invalid("it calls a computation that is not defined before it"))?;
             self.build(&Source { proto, opcode, shape, declared: declared.as_ref(), operands, called })?
         };
         match (&declared, self.builder.ty(id)) {
@@ -173,7 +174,8 @@ impl<'a> Importer<'a> {
             ("custom-call", _) => {
                 let config = String::from_utf8_lossy(self.backend_config(proto)?);
                 let (target, result, called) = (&proto.custom_call_target, source.ty()?, &source.called);
-                CustomCall { target, operands, result, called, config: &config }.build(&mut self.builder, &self.computations)
+                CustomCall { target, operands, result, called, config: &config }
+                    .build(&mut self.builder, &self.computations)
             }
             (opcode, _) if collective::OPCODES.contains(&opcode) => self.collective(source),
             _ => self.builder.push(ops::convert(source, &self.builder)?, operands, &self.computations),
@@ -203,7 +205,9 @@ fn result_of_start<'a>(opcode: &str, shape: &'a ShapeProto) -> Result<&'a ShapeP
         _ => shape.tuple_shapes.get(1),
     };
     let is_tuple = shape.element_type() == PrimitiveType::Tuple;
-    result.filter(|_| is_tuple || opcode == "all-reduce").ok_or_else(|| Error::invalid("its shape must hold its result's"))
+    result
+        .filter(|_| is_tuple || opcode == "all-reduce")
+        .ok_or_else(|| Error::invalid("its shape must hold its result's"))
 }
 
 /// An instruction of the input, with its ids looked up.
@@ -236,7 +240,8 @@ impl Source<'_> {
     }
 
     fn callees<const N: usize>(&self) -> Result<[CompId; N]> {
-        let wrong = |_| Error::invalid(format!("{} must call {N} computations, not {}", self.opcode, self.called.len()));
+        let wrong =
+            |_| Error::invalid(format!("{} must call {N} computations, not {}", self.opcode, self.called.len()));
         self.called[..].try_into().map_err(wrong)
     }
 

@@ -15,7 +15,11 @@ pub(super) fn convert(source: &Source, builder: &Builder) -> Result<Op> {
     let proto = source.proto;
     let axes = || indices(&proto.dimensions);
     let operand_element = source.operands.first().and_then(|&id| builder.ty(id).as_tensor()).map(|ty| ty.element);
-    let product_element = || operand_element.filter(|_| source.declared.is_none()).map_or_else(|| Ok::<_, Error>(source.tensor()?.element), Ok);
+    let product_element = || {
+        operand_element
+            .filter(|_| source.declared.is_none())
+            .map_or_else(|| Ok::<_, Error>(source.tensor()?.element), Ok)
+    };
     Ok(match source.opcode {
         "parameter" => Op::Parameter { index: index(proto.parameter_number)?, ty: source.ty()?.clone() },
         "iota" => Op::Iota { ty: source.tensor()?.clone(), axis: source.axis()? },
@@ -74,7 +78,8 @@ pub(super) fn convert(source: &Source, builder: &Builder) -> Result<Op> {
         "replica-id" => Op::ReplicaId,
         "partition-id" => Op::PartitionId,
         name => {
-            let elementwise = UnaryOp::from_name(name).map(Op::Unary).or_else(|| BinaryOp::from_name(name).map(Op::Binary));
+            let elementwise =
+                UnaryOp::from_name(name).map(Op::Unary).or_else(|| BinaryOp::from_name(name).map(Op::Binary));
             elementwise.ok_or_else(|| unsupported_op(&proto.opcode))?
         }
     })
@@ -105,7 +110,8 @@ fn compare(proto: &HloInstructionProto, element: Option<Element>) -> Result<Op> 
 
 fn slice(proto: &HloInstructionProto) -> Vec<SliceAxis> {
     let axes = proto.slice_dimensions.iter();
-    axes.map(|axis| SliceAxis { start: axis.start.into(), limit: axis.limit.into(), stride: axis.stride.into() }).collect()
+    axes.map(|axis| SliceAxis { start: axis.start.into(), limit: axis.limit.into(), stride: axis.stride.into() })
+        .collect()
 }
 
 fn padding(proto: &HloInstructionProto) -> Vec<PadAxis> {
@@ -164,7 +170,8 @@ fn scatter(proto: &HloInstructionProto) -> Result<Indexing> {
 fn check_dense(proto: &HloInstructionProto) -> Result<()> {
     let sparse = proto.sparsity_config.as_ref().is_some_and(|config| *config != Default::default());
     let scaled = proto.block_scaling_config.as_ref().is_some_and(|config| *config != Default::default());
-    let attributes = [(sparse, "sparsity_config"), (scaled, "block_scaling_config"), (proto.conv_kind != 0, "conv_kind")];
+    let attributes =
+        [(sparse, "sparsity_config"), (scaled, "block_scaling_config"), (proto.conv_kind != 0, "conv_kind")];
     match attributes.into_iter().find(|(is_set, _)| *is_set) {
         Some((_, name)) => Err(Error::unsupported(format!("the attribute `{name}` is not supported"))),
         None => Ok(()),
@@ -191,7 +198,11 @@ fn convolution(proto: &HloInstructionProto, element: Element) -> Result<Convolut
     };
     Ok(Convolution {
         input: axes(n.input_batch_dimension, n.input_feature_dimension, &n.input_spatial_dimensions)?,
-        kernel: axes(n.kernel_output_feature_dimension, n.kernel_input_feature_dimension, &n.kernel_spatial_dimensions)?,
+        kernel: axes(
+            n.kernel_output_feature_dimension,
+            n.kernel_input_feature_dimension,
+            &n.kernel_spatial_dimensions,
+        )?,
         output: axes(n.output_batch_dimension, n.output_feature_dimension, &n.output_spatial_dimensions)?,
         window: window(proto),
         // Old writers leave the counts out.
@@ -218,7 +229,12 @@ fn triangular_solve(proto: &HloInstructionProto) -> Result<TriangularSolve> {
         Transpose::Adjoint => TransposeA::Adjoint,
         Transpose::Invalid => return Err(unknown("transposition", options.transpose_a)),
     };
-    Ok(TriangularSolve { left_side: options.left_side, lower: options.lower, unit_diagonal: options.unit_diagonal, transpose_a })
+    Ok(TriangularSolve {
+        left_side: options.left_side,
+        lower: options.lower,
+        unit_diagonal: options.unit_diagonal,
+        transpose_a,
+    })
 }
 
 fn batch_norm(proto: &HloInstructionProto) -> Result<BatchNorm> {

@@ -35,8 +35,21 @@ pub(super) fn of(opcode: &str) -> Option<Attributes> {
     let (opcode, phase) = Phase::split(opcode);
     let (required, optional, hints) = match opcode {
         _ if matches!(phase, Phase::Update | Phase::Done) => ("", "", "calls"),
-        "parameter" | "constant" | "select" | "clamp" | "fma" | "convert" | "bitcast-convert" | "bitcast" | "tuple"
-        | "dynamic-update-slice" | "opt-barrier" | "after-all" | "add-dependency" | "replica-id" | "partition-id"
+        "parameter"
+        | "constant"
+        | "select"
+        | "clamp"
+        | "fma"
+        | "convert"
+        | "bitcast-convert"
+        | "bitcast"
+        | "tuple"
+        | "dynamic-update-slice"
+        | "opt-barrier"
+        | "after-all"
+        | "add-dependency"
+        | "replica-id"
+        | "partition-id"
         | "mulhi" => ("", "", ""),
         "copy" => ("", "", "cross_program_prefetch_index"),
         "domain" => ("", "", "domain"),
@@ -59,7 +72,11 @@ pub(super) fn of(opcode: &str) -> Option<Attributes> {
             "input_batching_dims scatter_indices_batching_dims indices_are_sorted unique_indices",
             "",
         ),
-        "dot" => ("", "lhs_batch_dims rhs_batch_dims lhs_contracting_dims rhs_contracting_dims", "operand_precision algorithm"),
+        "dot" => (
+            "",
+            "lhs_batch_dims rhs_batch_dims lhs_contracting_dims rhs_contracting_dims",
+            "operand_precision algorithm",
+        ),
         "convolution" => ("dim_labels", "window feature_group_count batch_group_count", "operand_precision algorithm"),
         "reduce" => ("dimensions to_apply", "", ""),
         "reduce-window" => ("to_apply", "window", ""),
@@ -80,7 +97,9 @@ pub(super) fn of(opcode: &str) -> Option<Attributes> {
         "while" => ("condition body", "", ""),
         "conditional" => ("", "branch_computations true_computation false_computation", ""),
         "all-reduce" => ("to_apply", "replica_groups channel_id use_global_device_ids", "constrain_layout"),
-        "reduce-scatter" => ("to_apply dimensions", "replica_groups channel_id use_global_device_ids", "constrain_layout"),
+        "reduce-scatter" => {
+            ("to_apply dimensions", "replica_groups channel_id use_global_device_ids", "constrain_layout")
+        }
         "all-gather" => ("dimensions", "replica_groups channel_id use_global_device_ids", "constrain_layout"),
         "all-to-all" => ("", "dimensions replica_groups channel_id", "constrain_layout"),
         "collective-permute" => ("source_target_pairs", "channel_id", ""),
@@ -120,7 +139,9 @@ impl Parser<'_> {
             }
         }
         match known.required.split_whitespace().find(|name| !seen.contains(name)) {
-            Some(name) => Err(self.cursor.error_at(first, format!("{} needs the attribute `{name}`", instruction.opcode))),
+            Some(name) => {
+                Err(self.cursor.error_at(first, format!("{} needs the attribute `{name}`", instruction.opcode)))
+            }
             None => Ok(()),
         }
     }
@@ -153,7 +174,9 @@ fn set_defaults(to: &mut HloInstructionProto) {
         "dot" => to.dot_dimension_numbers = Some(Default::default()),
         "convolution" => (to.feature_group_count, to.batch_group_count, to.window) = (1, 1, Some(Default::default())),
         "reduce-window" | "select-and-scatter" => to.window = Some(Default::default()),
-        "triangular-solve" => to.triangular_solve_options.get_or_insert_default().set_transpose_a(Transpose::NoTranspose),
+        "triangular-solve" => {
+            to.triangular_solve_options.get_or_insert_default().set_transpose_a(Transpose::NoTranspose)
+        }
         _ => {}
     }
 }
@@ -193,7 +216,9 @@ fn plain(cursor: &mut Cursor, name: &str, to: &mut HloInstructionProto) -> Resul
         "lower" => solve.get_or_insert_default().lower = cursor.boolean()?,
         "left_side" => solve.get_or_insert_default().left_side = cursor.boolean()?,
         "unit_diagonal" => solve.get_or_insert_default().unit_diagonal = cursor.boolean()?,
-        "transpose_a" => solve.get_or_insert_default().transpose_a = member(cursor, "a transposition", Transpose::from_str_name)?,
+        "transpose_a" => {
+            solve.get_or_insert_default().transpose_a = member(cursor, "a transposition", Transpose::from_str_name)?
+        }
         "epsilon" => to.epsilon = cursor.word_as("a number", |word| word.parse().ok())?,
         "feature_index" => to.feature_index = cursor.integer()?,
         "algorithm" => to.rng_algorithm = member(cursor, "a random algorithm", RandomAlgorithm::from_str_name)?,

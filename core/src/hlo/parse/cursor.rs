@@ -201,8 +201,12 @@ impl<'a> Cursor<'a> {
                 }
                 _ if open.is_empty() => return self.word("a value"),
                 Some(bracket) if open.last() == Some(&bracket) => open.pop().map_or(0, |_| 1),
-                Some(b'}' | b')' | b']') | None => return Err(self.expected(format_args!("`{}`", open[open.len() - 1] as char))),
-                Some(b'/') if self.rest().starts_with("/*") => return Err(self.error_at(self.at, "the comment does not end")),
+                Some(b'}' | b')' | b']') | None => {
+                    return Err(self.expected(format_args!("`{}`", open[open.len() - 1] as char)));
+                }
+                Some(b'/') if self.rest().starts_with("/*") => {
+                    return Err(self.error_at(self.at, "the comment does not end"));
+                }
                 Some(_) => self.rest().chars().next().map_or(1, char::len_utf8),
             };
             let end = self.at + length;

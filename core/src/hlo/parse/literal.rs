@@ -14,7 +14,8 @@ pub(super) fn parse(cursor: &mut Cursor, shape: &ShapeProto) -> Result<Option<Li
         return Ok(None);
     }
     cursor.rewind(start);
-    let plain = ShapeProto { element_type: shape.element_type, dimensions: shape.dimensions.clone(), ..Default::default() };
+    let plain =
+        ShapeProto { element_type: shape.element_type, dimensions: shape.dimensions.clone(), ..Default::default() };
     if shape.element_type() == PrimitiveType::Tuple {
         let mut members = Vec::new();
         cursor.expect("(")?;
@@ -90,7 +91,8 @@ fn with_payload(cursor: &mut Cursor, nan: u64, format: FloatFormat) -> Result<u6
         return Err(cursor.expected("`,` or `}`"));
     }
     let mask = (1 << format.mantissa_bits) - 1;
-    let payload = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok().filter(|p| (1..=mask).contains(p));
+    let payload =
+        |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok().filter(|p| (1..=mask).contains(p));
     cursor.expect("(")?;
     let payload = cursor.word_as("a NaN's payload", payload)?;
     cursor.expect(")").map(|()| nan & !mask | payload)

@@ -127,7 +127,9 @@ impl<'a> Parser<'a> {
         while self.cursor.eat(",") {
             let start = self.cursor.offset();
             match self.cursor.word("an attribute")? {
-                "execution_thread" | "backend_config" => self.cursor.expect("=").and_then(|()| self.cursor.skip_value())?,
+                "execution_thread" | "backend_config" => {
+                    self.cursor.expect("=").and_then(|()| self.cursor.skip_value())?
+                }
                 other => return Err(unknown_attribute(other, "a computation").at(&self.cursor.span_at(start))),
             };
         }
@@ -190,7 +192,8 @@ impl<'a> Parser<'a> {
     fn callee(&mut self) -> Result<i64> {
         let start = self.cursor.offset();
         let name = self.name("a computation's name")?;
-        let undefined = || self.cursor.error_at(start, format!("the computation {name} is not defined before it is used"));
+        let undefined =
+            || self.cursor.error_at(start, format!("the computation {name} is not defined before it is used"));
         self.computations.get(name).copied().ok_or_else(undefined)
     }
 

@@ -24,14 +24,15 @@ fn nested(cursor: &mut Cursor, depth: usize, nodes: &mut usize) -> Result<ShapeP
     shape.element_type = cursor.word_as("an element type, such as `f32`", element_type)?;
     (shape.dimensions, shape.is_dynamic_dimension) = cursor.list("[", "]", size)?.into_iter().unzip();
     limits::check(shape.dimensions.len(), limits::MAX_RANK, "axes in a tensor")?;
-    shape.layout = layout(cursor)?;
+    shape.layout = layout(cursor)?.map(Box::new);
     Ok(shape)
 }
 
 fn element_type(name: &str) -> Option<i32> {
     let supported = Element::ALL.iter().find(|element| element.name() == name).map(|element| element.code());
     let is_lower_case = !name.bytes().any(|byte| byte.is_ascii_uppercase());
-    supported.or_else(|| PrimitiveType::from_str_name(&name.to_ascii_uppercase()).filter(|_| is_lower_case).map(i32::from))
+    supported
+        .or_else(|| PrimitiveType::from_str_name(&name.to_ascii_uppercase()).filter(|_| is_lower_case).map(i32::from))
 }
 
 /// A size, and whether it is dynamic.

@@ -82,13 +82,15 @@ pub(super) fn dim_labels(cursor: &mut Cursor) -> Result<ConvolutionDimensionNumb
             (Some(first), Some(second)) if spatial.len() + 2 == labels.len() => {
                 cursor.expect(then).map(|()| (first, second, spatial))
             }
-            _ => Err(cursor.error_at(start, format!("the labels must be `{first}`, `{second}` and digits from 0, once each"))),
+            _ => Err(cursor
+                .error_at(start, format!("the labels must be `{first}`, `{second}` and digits from 0, once each"))),
         }
     };
     let mut numbers = ConvolutionDimensionNumbers::default();
     let n = &mut numbers;
     (n.input_batch_dimension, n.input_feature_dimension, n.input_spatial_dimensions) = labels('b', 'f', "_")?;
-    (n.kernel_output_feature_dimension, n.kernel_input_feature_dimension, n.kernel_spatial_dimensions) = labels('o', 'i', "->")?;
+    (n.kernel_output_feature_dimension, n.kernel_input_feature_dimension, n.kernel_spatial_dimensions) =
+        labels('o', 'i', "->")?;
     (n.output_batch_dimension, n.output_feature_dimension, n.output_spatial_dimensions) = labels('b', 'f', "")?;
     Ok(numbers)
 }

@@ -29,7 +29,9 @@ impl Printer<'_> {
             Op::Pad(axes) => line.with("padding", join(axes.iter().map(pad_axis), "x")),
             Op::Concatenate { axis } => line.list("dimensions", [axis]),
             Op::DynamicSlice { sizes } => line.list("dynamic_slice_sizes", sizes),
-            Op::Gather { indexing, slice_sizes } => with_indexing(line, indexing, GATHER).list("slice_sizes", slice_sizes),
+            Op::Gather { indexing, slice_sizes } => {
+                with_indexing(line, indexing, GATHER).list("slice_sizes", slice_sizes)
+            }
             Op::Scatter { indexing, combiner } => with_indexing(line, indexing, SCATTER)
                 .flag("unique_indices", indexing.unique_indices)
                 .with("to_apply", callee(combiner)),
@@ -70,7 +72,9 @@ impl Printer<'_> {
             Op::GetTupleElement(index) => line.with("index", index),
             Op::Call(function) => line.with("to_apply", callee(function)),
             Op::While { condition, body } => line.with("condition", callee(condition)).with("body", callee(body)),
-            Op::Conditional { branches } if operands[0].ty.as_tensor().is_some_and(|ty| ty.element == Element::Pred) => {
+            Op::Conditional { branches }
+                if operands[0].ty.as_tensor().is_some_and(|ty| ty.element == Element::Pred) =>
+            {
                 line.with("true_computation", callee(&branches[0])).with("false_computation", callee(&branches[1]))
             }
             Op::Conditional { branches } => line.list("branch_computations", branches.iter().map(callee)),
@@ -91,7 +95,12 @@ impl Printer<'_> {
             | Op::AfterAll
             | Op::ReplicaId
             | Op::PartitionId => line,
-            Op::Constant(_) | Op::DimValue { .. } | Op::Select | Op::Clamp | Op::Broadcast { .. } | Op::Collective(_) => {
+            Op::Constant(_)
+            | Op::DimValue { .. }
+            | Op::Select
+            | Op::Clamp
+            | Op::Broadcast { .. }
+            | Op::Collective(_) => {
                 unreachable!("`legal_line` spells {}", instr.op.name())
             }
         }

@@ -1,9 +1,7 @@
 //! The ops that the IR has in a more general form than HLO, and that may take several instructions there.
 
 use super::{Line, Printer, Value, braces, literal};
-use crate::ir::{
-    BinaryOp, Collective, CollectiveKind, Dim, Element, GroupMode, Instr, Op, Tensor, TensorType, Type,
-};
+use crate::ir::{BinaryOp, Collective, CollectiveKind, Dim, Element, GroupMode, Instr, Op, Tensor, TensorType, Type};
 
 /// An empty constant is spelled with a pair of braces for each empty row, if it has no more rows than this.
 const MOST_EMPTY_ROWS: usize = 1024;
@@ -16,7 +14,8 @@ impl Printer<'_> {
             Op::Constant(tensor) => self.constant(tensor),
             Op::DimValue { dim, element } => {
                 let bytes = dim.as_constant().map(i64::to_le_bytes);
-                let tensor = bytes.and_then(|bytes| Tensor::from_slice(*element, vec![], &bytes[..element.bytes()]).ok());
+                let tensor =
+                    bytes.and_then(|bytes| Tensor::from_slice(*element, vec![], &bytes[..element.bytes()]).ok());
                 tensor.map_or_else(|| Line::with_arguments("size", dim.to_string()), |tensor| self.constant(&tensor))
             }
             Op::Select | Op::Clamp => {
@@ -43,7 +42,9 @@ impl Printer<'_> {
                 elided.push(tensor.clone());
                 "{...}".into()
             }
-            None if tensor.count() == 0 && rows > MOST_EMPTY_ROWS => return Line::new("iota", []).with("iota_dimension", 0),
+            None if tensor.count() == 0 && rows > MOST_EMPTY_ROWS => {
+                return Line::new("iota", []).with("iota_dimension", 0);
+            }
             None => literal::spell(tensor),
         };
         Line::with_arguments("constant", values)
@@ -54,7 +55,10 @@ impl Printer<'_> {
         if tensor(value).dims == dims {
             return value.clone();
         }
-        self.extra(TensorType::new(tensor(value).element, dims), Line::new("broadcast", [value]).with("dimensions", "{}"))
+        self.extra(
+            TensorType::new(tensor(value).element, dims),
+            Line::new("broadcast", [value]).with("dimensions", "{}"),
+        )
     }
 
     fn reshaped(&mut self, value: &Value, dims: Vec<Dim>) -> Value {

@@ -98,7 +98,11 @@ impl<'a> Printer<'a> {
         Self {
             module,
             names: Names::default(),
-            computation_names: module.computations.iter().map(|c| computation_names.fresh(&c.name, "computation")).collect(),
+            computation_names: module
+                .computations
+                .iter()
+                .map(|c| computation_names.fresh(&c.name, "computation"))
+                .collect(),
             reducers: HashMap::new(),
             prelude: String::new(),
             body: String::new(),
@@ -111,7 +115,8 @@ impl<'a> Printer<'a> {
     fn module(&mut self) -> String {
         let (module, entry) = (self.module, self.module.entry());
         // Inputs bind to the entry's parameters by name, so those choose first.
-        let parameters: Vec<_> = entry.parameters.iter().map(|&id| self.names.fresh(&entry[id].name, "parameter")).collect();
+        let parameters: Vec<_> =
+            entry.parameters.iter().map(|&id| self.names.fresh(&entry[id].name, "parameter")).collect();
         for (index, computation) in module.computations.iter().enumerate() {
             let is_entry = index == module.entry.index();
             self.body += &format!("\n{}{} {{\n", if is_entry { "ENTRY " } else { "" }, self.computation_names[index]);
@@ -161,7 +166,8 @@ impl<'a> Printer<'a> {
     }
 
     fn refuse(&mut self, instr: &Instr, message: String) {
-        self.problem.get_or_insert_with(|| Error::unsupported(message).at(&instr.span).help("write the module as StableHLO"));
+        self.problem
+            .get_or_insert_with(|| Error::unsupported(message).at(&instr.span).help("write the module as StableHLO"));
     }
 }
 

@@ -1,9 +1,9 @@
-//! The text format of protocol buffers, turned into the binary one.
+//! From the text format to the binary one.
 
 use vulkhlo_proto::prost::encoding::{WireType, encode_key, encode_varint};
 use vulkhlo_proto::schema::{Field, Kind, Message, xla};
 
-use super::parse::Cursor;
+use crate::hlo::parse::Cursor;
 use crate::{Error, Result, limits};
 
 /// The messages that a file may hold. Of two that begin with the same field, the first is tried first.
@@ -21,13 +21,14 @@ fn roots(text: &str) -> impl Iterator<Item = &'static Message> {
     ROOTS.into_iter().filter(move |root| is_field && root.fields.iter().any(|field| field.name == name))
 }
 
-pub(super) fn encode(text: &str) -> Result<Vec<u8>> {
+pub(in crate::hlo) fn encode(text: &str) -> Result<Vec<u8>> {
     let encode_as = |root| {
         let mut cursor = Cursor::new(text, None, "#");
         fields(&mut cursor, root, None, 0).map_err(|error| error.at(&cursor.span()))
     };
     let mut roots = roots(text);
-    encode_as(roots.next().unwrap_or(ROOTS[0])).or_else(|error| roots.find_map(|root| encode_as(root).ok()).ok_or(error))
+    encode_as(roots.next().unwrap_or(ROOTS[0]))
+        .or_else(|error| roots.find_map(|root| encode_as(root).ok()).ok_or(error))
 }
 
 /// The fields of a message, up to `close` or the end of the text.
