@@ -14,9 +14,8 @@ pub mod ir;
 pub mod limits;
 #[doc(hidden)]
 pub mod read;
+pub mod passes;
 
 pub use error::{Error, ErrorKind, Result, Span};
 pub use half::{bf16, f16};
 pub use ir::{Dim, Symbol, SymbolValues};
-#[doc(hidden)]
-pub mod passes;

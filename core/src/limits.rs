@@ -17,6 +17,8 @@ pub const MAX_TYPE_NODES: usize = 1 << 17;
 pub const MAX_CALL_DEPTH: usize = 128;
 /// The instructions of a module, with a computation counted once for each place that calls it.
 pub const MAX_INSTRUCTIONS: usize = 1 << 22;
+/// The points along one axis of a Fourier transform that a device runs, whose tables are about as long.
+pub const MAX_FFT_LENGTH: usize = 1 << 26;
 /// The replicas times the partitions of a module.
 pub const MAX_DEVICES: usize = 1 << 16;
 

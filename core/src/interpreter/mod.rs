@@ -23,6 +23,7 @@ mod window;
 
 use machine::Machine;
 pub use number::convert;
+pub(crate) use view::{other_axes, pick};
 
 use crate::collectives::Collectives;
 use crate::ir::{Module, Op, SymbolValues, Tensor, TensorType, bind_symbols};

@@ -1,0 +1,73 @@
+//! Rewrites of whole modules. Each pass walks the old module and builds a new one, simplifying as it builds.
+
+mod complex;
+mod counted;
+mod decompose;
+mod graph;
+mod liveness;
+mod prune;
+mod rules;
+mod specialize;
+mod tree;
+mod value;
+mod walk;
+
+pub use counted::{CountedLoop, counted_loop};
+
+use crate::ir::{Module, Op};
+use crate::{Error, Result};
+use walk::{Pass, rebuild};
+
+/// An equivalent module that is flat and has less to do. Float results do not change.
+///
+/// In a flat module:
+///
+/// - There is no `Call`, `Map`, `Copy`, `OptimizationBarrier` or token. Callbacks and collectives are never dropped
+///   or merged, and stay in their order.
+/// - The entry has one parameter for each leaf of its old ones, and its root is a `Tuple` of the old result's leaves.
+/// - A `While` or `Conditional` takes `Tuple`s of tensors. Its computations have one such parameter, and, but for a
+///   condition, such a `Tuple` as their root. Any other tuple is an op's result, read only by `GetTupleElement`.
+pub fn simplify(module: &Module) -> Result<Module> {
+    struct Flatten;
+    impl Pass for Flatten {}
+    optimize(&rebuild(module, &Flatten)?)
+}
+
+/// The module [simplified](simplify), in the few ops that a back end must have:
+///
+/// - Nothing is complex. A complex input or output, a callback's too, is real with a last axis of 2: the same bytes.
+/// - There is no `Fft`, `Cholesky`, `TriangularSolve`, `Qr`, `HouseholderProduct`, `Eigh`, batch normalization, `Rng`,
+///   `RngBitGenerator`, `TopK`, `Real` or `Imag`, and no `BitcastConvert` changes a width.
+/// - Reducers, comparators and combiners are elementwise ops on scalars.
+pub fn lower(module: &Module) -> Result<Module> {
+    let mut module = rebuild(module, &decompose::Decompose)?;
+    let instrs = || module.computations.iter().flat_map(|computation| &computation.instrs);
+    if instrs().filter_map(|instr| instr.ty.as_tensor()).any(|ty| ty.element.is_complex()) {
+        module = rebuild(&module, &complex::SplitComplex)?;
+    }
+    let module = optimize(&module)?;
+    check_scalar_functions(&module)?;
+    Ok(module)
+}
+
+fn optimize(flat: &Module) -> Result<Module> {
+    let specialized = rebuild(flat, &specialize::Specialize::new(flat))?;
+    rebuild(&specialized, &prune::Prune::new(&specialized))
+}
+
+fn check_scalar_functions(module: &Module) -> Result<()> {
+    for caller in module.computations.iter().flat_map(|computation| &computation.instrs) {
+        if !matches!(caller.op, Op::While { .. } | Op::Conditional { .. }) {
+            let mut instrs = caller.op.callees().into_iter().flat_map(|callee| &module[callee].instrs);
+            if let Some(instr) = instrs.find(|instr| instr.op != Op::Tuple && !walk::is_scalar_code(instr)) {
+                return Err(not_scalar_code(&instr.op, &caller.op).at(&instr.span));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn not_scalar_code(op: &Op, caller: &Op) -> Error {
+    Error::unsupported(format!("{} is not supported in the computation of a {}", op.name(), caller.name()))
+        .help("write that computation with elementwise ops on scalars, or use the interpreter")
+}
