@@ -2,6 +2,8 @@
 
 mod fusion;
 mod graph;
+mod device;
+mod exec;
 #[doc(hidden)]
 pub mod kernel;
 mod kernels;
@@ -13,5 +15,14 @@ pub mod math;
 pub mod plan;
 #[doc(hidden)]
 pub mod profile;
+mod session;
 #[doc(hidden)]
 pub mod spirv;
+
+pub use device::{Counters, Device, DeviceBuffer, DeviceInfo, DeviceKind, DeviceOptions};
+#[doc(hidden)]
+pub use device::{Fault, validation_message_count};
+pub use exec::{Executable, Input, Profile, ProfileEntry};
+pub use plan::Plan;
+pub use profile::{DeviceProfile, ForcedProfile};
+pub use session::{DeviceSessionHandler, SessionState, SessionStateHandler};

@@ -83,6 +83,11 @@ impl Kernel {
         &self.slots
     }
 
+    /// Whether it would notice if its workgroups were spread over several dispatches.
+    pub fn reads_workgroup_count(&self) -> bool {
+        self.insts.iter().any(|inst| matches!(inst.code, Code::Builtin(Builtin::WorkgroupCount(_))))
+    }
+
     /// How many sizes it takes as push constants.
     pub fn sizes(&self) -> u32 {
         self.sizes

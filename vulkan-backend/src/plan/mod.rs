@@ -3,12 +3,17 @@
 //! A plan says nothing of addresses, bindings or barriers: the runtime derives them from the steps. Sizes are
 //! [`Dim`]s, so one plan serves every value of its symbols.
 
+mod check;
+mod lifetimes;
+
 use std::ops::Index;
 use std::sync::Arc;
 
 use vulkhlo_core::ir::{Alias, Constraint, Op, Tensor, TensorType};
 use vulkhlo_core::{Dim, Symbol};
 
+pub(crate) use self::check::check;
+pub(crate) use self::lifetimes::lifetimes;
 use crate::kernel::Kernel;
 
 macro_rules! id {

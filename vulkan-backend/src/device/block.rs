@@ -1,0 +1,107 @@
+//! One allocation of the driver, with one buffer over all of it.
+
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use ash::vk;
+use vulkhlo_core::{Error, Result};
+
+use super::driver::Driver;
+
+/// The memory types that may serve one purpose, best first.
+#[derive(Clone, Debug)]
+pub(super) struct MemoryKind {
+    pub types: Vec<u32>,
+    /// Whether the host maps it. Only coherent memory is ever mapped.
+    pub mapped: bool,
+    /// Whether kernels load from it by address.
+    pub addressed: bool,
+}
+
+impl MemoryKind {
+    /// The unused bytes at each end of a block. Loads by address are not checked, and overrun by up to a subgroup.
+    pub fn margin(&self) -> usize {
+        if self.addressed { 256 } else { 0 }
+    }
+}
+
+pub(super) struct Block {
+    driver: Arc<Driver>,
+    /// Unlike a handle, this is never given to another block of the device.
+    pub id: u64,
+    pub buffer: vk::Buffer,
+    /// The device's address of the buffer, or 0 if kernels take no addresses.
+    pub device_address: u64,
+    /// Its size without the margins.
+    pub bytes: usize,
+    memory: vk::DeviceMemory,
+    mapping: Option<NonNull<u8>>,
+}
+
+// SAFETY: the mapping is plain memory that any thread may use, and the handles are only read until the drop.
+unsafe impl Send for Block {}
+// SAFETY: as above. Threads use disjoint ranges of the mapping, or only read.
+unsafe impl Sync for Block {}
+
+impl Block {
+    pub fn new(driver: &Arc<Driver>, kind: &MemoryKind, bytes: usize) -> Result<Self> {
+        use vk::BufferUsageFlags as Usage;
+        let action = format!("allocate {bytes} bytes");
+        let mut usage = Usage::STORAGE_BUFFER | Usage::TRANSFER_SRC | Usage::TRANSFER_DST;
+        if kind.addressed {
+            usage |= Usage::SHADER_DEVICE_ADDRESS;
+        }
+        let info = vk::BufferCreateInfo::default().size((bytes + 2 * kind.margin()) as u64).usage(usage);
+        // SAFETY: the size is positive and within the device's limit, which the heap checks.
+        let buffer = driver.call(&action, |device| unsafe { device.create_buffer(&info, None) })?;
+        let id = driver.tally.allocations.increment();
+        let memory = vk::DeviceMemory::null();
+        let mut block = Self { driver: driver.clone(), id, buffer, device_address: 0, bytes, memory, mapping: None };
+
+        // SAFETY: the buffer is alive.
+        let needs = unsafe { driver.raw.get_buffer_memory_requirements(buffer) };
+        let memory_type = kind.types.iter().find(|&&index| needs.memory_type_bits >> index & 1 == 1);
+        let memory_type = *memory_type
+            .ok_or_else(|| Error::unsupported(format!("{} has no fit memory for storage buffers", driver.name)))?;
+        let mut info = vk::MemoryAllocateInfo::default().allocation_size(needs.size).memory_type_index(memory_type);
+        let mut flags = vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
+        if kind.addressed {
+            info = info.push_next(&mut flags);
+        }
+        // SAFETY: the type is one of the device's.
+        block.memory = driver.call(&action, |device| unsafe { device.allocate_memory(&info, None) })?;
+        // SAFETY: the memory has the type and size that the buffer needs.
+        driver.call(&action, |device| unsafe { device.bind_buffer_memory(buffer, block.memory, 0) })?;
+        if kind.mapped {
+            let flags = vk::MemoryMapFlags::empty();
+            // SAFETY: the type is visible to the host, and the memory is not mapped yet.
+            let address = driver.call(&action, |device| unsafe { device.map_memory(block.memory, 0, vk::WHOLE_SIZE, flags) })?;
+            block.mapping = NonNull::new(address.cast::<u8>().wrapping_add(kind.margin()));
+        }
+        if kind.addressed {
+            let info = vk::BufferDeviceAddressInfo::default().buffer(buffer);
+            // SAFETY: the feature is enabled, and the buffer and its memory were made for it.
+            block.device_address = unsafe { driver.raw.get_buffer_device_address(&info) };
+        }
+        Ok(block)
+    }
+
+    /// The host's address of a range that counts from the end of the first margin, if the block is mapped.
+    pub fn address(&self, offset: usize, bytes: usize) -> Option<NonNull<u8>> {
+        assert!(offset <= self.bytes && bytes <= self.bytes - offset, "a range leaves its block");
+        // SAFETY: the range is inside the mapping.
+        self.mapping.map(|start| unsafe { start.add(offset) })
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // SAFETY: allocations are held until the work that uses them is done. Freeing unmaps, and takes a null handle.
+        unsafe {
+            self.driver.raw.destroy_buffer(self.buffer, None);
+            self.driver.raw.free_memory(self.memory, None);
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! How to open a device, and the environment variables that say so.
+
+use std::path::PathBuf;
+
+use vulkhlo_core::{Error, Result};
+
+use crate::profile::{DeviceProfile, ForcedProfile};
+
+const MAX_DEVICE_COUNT: usize = 256;
+
+/// How to open a device. The default reads nothing from the environment, and keeps nothing on disk.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct DeviceOptions {
+    /// Turns on the validation layers with synchronization checks, and makes any of their messages an error.
+    pub validate: bool,
+    /// Gives the device the limits and schedules of another family.
+    pub profile: Option<ForcedProfile>,
+    /// Presents the best device this many times, instead of each device once.
+    pub device_count: Option<usize>,
+    /// The folder that keeps compiled pipelines from one process to the next.
+    pub cache_dir: Option<PathBuf>,
+    /// Lowers the profile's limits further, for tests.
+    #[doc(hidden)]
+    pub restrict: Option<fn(&mut DeviceProfile)>,
+    /// The most work in one submission, for tests.
+    #[doc(hidden)]
+    pub work_per_batch: Option<u64>,
+}
+
+impl DeviceOptions {
+    /// The options that `VULKHLO_VALIDATE`, `VULKHLO_PROFILE`, `VULKHLO_DEVICE_COUNT` and `VULKHLO_CACHE_DIR` give.
+    ///
+    /// The cache is in the user's cache folder unless `VULKHLO_CACHE_DIR` names another, or is `off`.
+    pub fn from_env() -> Result<Self> {
+        Ok(Self {
+            validate: setting("VULKHLO_VALIDATE").map_or(Ok(false), |value| parse_switch(&value))?,
+            profile: setting("VULKHLO_PROFILE").map(|name| name.parse()).transpose()?,
+            device_count: setting("VULKHLO_DEVICE_COUNT").map(|count| parse_count(&count)).transpose()?,
+            cache_dir: match path("VULKHLO_CACHE_DIR") {
+                Some(folder) => Some(folder).filter(|folder| !folder.as_os_str().eq_ignore_ascii_case("off")),
+                None => user_cache_dir().map(|folder| folder.join("vulkhlo")),
+            },
+            ..Self::default()
+        })
+    }
+}
+
+fn setting(name: &str) -> Option<String> {
+    Some(std::env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+fn path(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn user_cache_dir() -> Option<PathBuf> {
+    if cfg!(windows) {
+        path("LOCALAPPDATA")
+    } else if cfg!(target_vendor = "apple") {
+        Some(path("HOME")?.join("Library/Caches"))
+    } else {
+        path("XDG_CACHE_HOME").or_else(|| Some(path("HOME")?.join(".cache")))
+    }
+}
+
+fn parse_switch(value: &str) -> Result<bool> {
+    match value.to_ascii_lowercase().as_str() {
+        "1" | "true" | "on" | "yes" => Ok(true),
+        "0" | "false" | "off" | "no" => Ok(false),
+        _ => Err(Error::invalid(format!("VULKHLO_VALIDATE is {value:?}")).help("set it to 1 or 0")),
+    }
+}
+
+fn parse_count(value: &str) -> Result<usize> {
+    value.parse().ok().filter(|count| (1..=MAX_DEVICE_COUNT).contains(count)).ok_or_else(|| {
+        Error::invalid(format!("VULKHLO_DEVICE_COUNT is {value:?}"))
+            .help(format!("set it to a number from 1 to {MAX_DEVICE_COUNT}, or unset it"))
+    })
+}

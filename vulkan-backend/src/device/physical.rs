@@ -1,0 +1,428 @@
+//! What the drivers offer: physical devices, and their limits and features as a profile.
+
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+use std::fmt;
+
+use ash::{ext, khr, vk};
+use vulkhlo_core::ir::Element;
+use vulkhlo_core::{Error, ErrorKind, Result};
+
+use super::block::MemoryKind;
+use super::driver::Driver;
+use super::instance::{Instance, has_extension, no_driver};
+use super::timestamps::Clock;
+use crate::profile::{DeviceProfile, FloatControls, MatrixShape};
+
+/// What sort of device it is. Better sorts come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum DeviceKind {
+    /// A GPU with memory of its own.
+    Discrete,
+    /// A GPU that shares the host's memory.
+    Integrated,
+    /// A GPU that a virtual machine passes through.
+    Virtual,
+    /// None of the others.
+    Other,
+    /// A driver that runs on the host's processor.
+    Cpu,
+}
+
+impl fmt::Display for DeviceKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Discrete => "discrete GPU",
+            Self::Integrated => "integrated GPU",
+            Self::Virtual => "virtual GPU",
+            Self::Other => "other",
+            Self::Cpu => "CPU",
+        })
+    }
+}
+
+/// A device as its driver describes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The device's name.
+    pub name: String,
+    /// The driver's name and version.
+    pub driver: String,
+    /// What sort of device it is.
+    pub kind: DeviceKind,
+    /// The version of Vulkan that it implements.
+    pub api_version: String,
+    /// The size of its largest heap.
+    pub memory_bytes: u64,
+}
+
+/// The features that we use where they exist. Those of a missing extension stay false.
+#[derive(Clone, Copy, Default)]
+struct Features {
+    core: vk::PhysicalDeviceFeatures,
+    storage16: vk::PhysicalDevice16BitStorageFeatures<'static>,
+    storage8: vk::PhysicalDevice8BitStorageFeatures<'static>,
+    narrow: vk::PhysicalDeviceShaderFloat16Int8Features<'static>,
+    addresses: vk::PhysicalDeviceBufferDeviceAddressFeatures<'static>,
+    memory_model: vk::PhysicalDeviceVulkanMemoryModelFeatures<'static>,
+    subgroup_size: vk::PhysicalDeviceSubgroupSizeControlFeatures<'static>,
+    matrices: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
+}
+
+#[derive(Default)]
+struct Properties {
+    core: vk::PhysicalDeviceProperties,
+    allocation: vk::PhysicalDeviceMaintenance3Properties<'static>,
+    buffer: vk::PhysicalDeviceMaintenance4Properties<'static>,
+    driver: vk::PhysicalDeviceDriverProperties<'static>,
+    floats: vk::PhysicalDeviceFloatControlsProperties<'static>,
+    subgroup: vk::PhysicalDeviceSubgroupProperties<'static>,
+    subgroup_size: vk::PhysicalDeviceSubgroupSizeControlProperties<'static>,
+}
+
+/// An extension, and the version of Vulkan that has it built in.
+type Extension = (&'static CStr, u32);
+
+const NEVER: u32 = u32::MAX;
+const DRIVER_PROPERTIES: Extension = (khr::driver_properties::NAME, vk::API_VERSION_1_2);
+const FLOAT_CONTROLS: Extension = (khr::shader_float_controls::NAME, vk::API_VERSION_1_2);
+const STORAGE_8: Extension = (khr::_8bit_storage::NAME, vk::API_VERSION_1_2);
+const NARROW_TYPES: Extension = (khr::shader_float16_int8::NAME, vk::API_VERSION_1_2);
+const MEMORY_MODEL: Extension = (khr::vulkan_memory_model::NAME, vk::API_VERSION_1_2);
+const SUBGROUP_SIZE: Extension = (ext::subgroup_size_control::NAME, vk::API_VERSION_1_3);
+const MATRICES: Extension = (khr::cooperative_matrix::NAME, NEVER);
+/// A device that offers this one demands that it be enabled.
+const PORTABILITY: Extension = (khr::portability_subset::NAME, NEVER);
+
+/// The version and extensions of a device.
+struct Offer {
+    version: u32,
+    extensions: Vec<vk::ExtensionProperties>,
+}
+
+impl Offer {
+    fn has(&self, (name, built_in): Extension) -> bool {
+        self.version >= built_in || has_extension(&self.extensions, name)
+    }
+}
+
+/// Links a structure into a chain if the device knows it.
+macro_rules! chain {
+    ($head:expr; $($known:expr => $link:expr),* $(,)?) => {{
+        let mut head = $head;
+        $(if $known {
+            $link.p_next = std::ptr::null_mut();
+            head = head.push_next(&mut $link);
+        })*
+        head
+    }};
+}
+
+impl Features {
+    fn chain(&mut self, offer: &Offer, matrices: bool) -> vk::PhysicalDeviceFeatures2<'_> {
+        chain!(vk::PhysicalDeviceFeatures2::default().features(self.core);
+            true => self.storage16,
+            offer.has(STORAGE_8) => self.storage8,
+            offer.has(NARROW_TYPES) => self.narrow,
+            offer.version >= vk::API_VERSION_1_2 => self.addresses,
+            offer.has(MEMORY_MODEL) => self.memory_model,
+            offer.has(SUBGROUP_SIZE) => self.subgroup_size,
+            matrices => self.matrices,
+        )
+    }
+}
+
+impl Properties {
+    fn chain(&mut self, offer: &Offer) -> vk::PhysicalDeviceProperties2<'_> {
+        chain!(vk::PhysicalDeviceProperties2::default();
+            true => self.allocation,
+            true => self.subgroup,
+            offer.version >= vk::API_VERSION_1_3 => self.buffer,
+            offer.has(DRIVER_PROPERTIES) => self.driver,
+            offer.has(FLOAT_CONTROLS) => self.floats,
+            offer.has(SUBGROUP_SIZE) => self.subgroup_size,
+        )
+    }
+}
+
+/// How a pipeline can have its subgroups fixed.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct SubgroupControl {
+    pub pin_size: bool,
+    pub fill: bool,
+}
+
+/// A device that has Vulkan 1.1 and a compute queue.
+pub(super) struct Physical {
+    instance: &'static Instance,
+    raw: vk::PhysicalDevice,
+    offer: Offer,
+    features: Features,
+    properties: Properties,
+    memory: vk::PhysicalDeviceMemoryProperties,
+    queue_family: u32,
+    timestamp_bits: u32,
+}
+
+impl Physical {
+    /// The usable devices, best first. There is at least one.
+    pub fn all(instance: &'static Instance) -> Result<Vec<Self>> {
+        // SAFETY: the instance is alive.
+        let handles = unsafe { instance.raw.enumerate_physical_devices() };
+        let handles = handles.map_err(|result| no_driver(&format!("listing the devices gives {result:?}")))?;
+        let mut devices: Vec<_> = handles.into_iter().filter_map(|raw| Self::query(instance, raw)).collect();
+        devices.sort_by_cached_key(|device| {
+            let info = device.info();
+            (info.kind, std::cmp::Reverse(info.memory_bytes))
+        });
+        if devices.is_empty() {
+            return Err(no_driver("no device has Vulkan 1.1 and a compute queue"));
+        }
+        Ok(devices)
+    }
+
+    fn query(instance: &'static Instance, raw: vk::PhysicalDevice) -> Option<Self> {
+        let vulkan = &instance.raw;
+        // SAFETY: the handle is the instance's.
+        let (core, extensions, memory, families) = unsafe {
+            (
+                vulkan.get_physical_device_properties(raw),
+                vulkan.enumerate_device_extension_properties(raw).ok()?,
+                vulkan.get_physical_device_memory_properties(raw),
+                vulkan.get_physical_device_queue_family_properties(raw),
+            )
+        };
+        let offer = Offer { version: core.api_version.min(instance.api_version), extensions };
+        if offer.version < vk::API_VERSION_1_1 {
+            return None;
+        }
+        // A queue without graphics does not hold up the desktop.
+        let computing = (0..).zip(families).filter(|(_, family)| family.queue_flags.contains(vk::QueueFlags::COMPUTE));
+        let (queue_family, family) =
+            computing.min_by_key(|(_, family)| family.queue_flags.contains(vk::QueueFlags::GRAPHICS))?;
+
+        let (mut features, mut properties) = (Features::default(), Properties { core, ..Default::default() });
+        let mut chain = features.chain(&offer, offer.has(MATRICES));
+        // SAFETY: the chains hold only structures that the device knows.
+        unsafe {
+            vulkan.get_physical_device_features2(raw, &mut chain);
+            vulkan.get_physical_device_properties2(raw, &mut properties.chain(&offer));
+        }
+        features.core = chain.features;
+        let timestamp_bits = family.timestamp_valid_bits;
+        Some(Self { instance, raw, offer, features, properties, memory, queue_family, timestamp_bits })
+    }
+
+    pub fn info(&self) -> DeviceInfo {
+        let Properties { core, driver, .. } = &self.properties;
+        let version = core.api_version;
+        let (major, minor) = (vk::api_version_major(version), vk::api_version_minor(version));
+        let heaps = self.memory.memory_heaps_as_slice().iter();
+        let local_heaps = heaps.filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+        DeviceInfo {
+            name: text(core.device_name_as_c_str()),
+            driver: if self.offer.has(DRIVER_PROPERTIES) {
+                format!("{} {}", text(driver.driver_name_as_c_str()), text(driver.driver_info_as_c_str()))
+            } else {
+                format!("version {:#x}", core.driver_version)
+            },
+            kind: match core.device_type {
+                vk::PhysicalDeviceType::DISCRETE_GPU => DeviceKind::Discrete,
+                vk::PhysicalDeviceType::INTEGRATED_GPU => DeviceKind::Integrated,
+                vk::PhysicalDeviceType::VIRTUAL_GPU => DeviceKind::Virtual,
+                vk::PhysicalDeviceType::CPU => DeviceKind::Cpu,
+                _ => DeviceKind::Other,
+            },
+            api_version: format!("{major}.{minor}.{}", vk::api_version_patch(version)),
+            memory_bytes: local_heaps.map(|heap| heap.size).max().unwrap_or(0),
+        }
+    }
+
+    pub fn core_properties(&self) -> &vk::PhysicalDeviceProperties {
+        &self.properties.core
+    }
+
+    pub fn profile(&self) -> DeviceProfile {
+        let (Properties { floats, subgroup, .. }, features) = (&self.properties, &self.features);
+        let (limits, info) = (&self.properties.core.limits, self.info());
+        let controls = |preserve, round| FloatControls { preserve_specials: preserve != 0, round_to_even: round != 0 };
+        let operations = vk::SubgroupFeatureFlags::ARITHMETIC | vk::SubgroupFeatureFlags::SHUFFLE;
+        let mut max_invocations = limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0]);
+        if self.subgroup_control().pin_size {
+            let subgroups = self.properties.subgroup_size.max_compute_workgroup_subgroups;
+            max_invocations = max_invocations.min(subgroups.saturating_mul(subgroup.subgroup_size));
+        }
+        let max_buffer_bytes = Some(self.properties.buffer.max_buffer_size).filter(|&bytes| bytes > 0);
+
+        let profile = DeviceProfile {
+            is_cpu: info.kind == DeviceKind::Cpu,
+            subgroup_size: self.subgroup_size(),
+            subgroup_arithmetic: subgroup.supported_stages.contains(vk::ShaderStageFlags::COMPUTE)
+                && subgroup.supported_operations.contains(operations),
+            max_invocations,
+            shared_bytes: limits.max_compute_shared_memory_size,
+            max_buffers: (limits.max_per_stage_descriptor_storage_buffers)
+                .min(limits.max_descriptor_set_storage_buffers)
+                .min(limits.max_per_stage_resources),
+            max_binding_bytes: limits.max_storage_buffer_range.into(),
+            max_allocation_bytes: (self.properties.allocation.max_memory_allocation_size)
+                .min(max_buffer_bytes.unwrap_or(u64::MAX)),
+            push_constant_bytes: limits.max_push_constants_size.min(256),
+            offset_alignment: limits.min_storage_buffer_offset_alignment,
+            int64: features.core.shader_int64 != 0,
+            float64: features.core.shader_float64 != 0,
+            storage8: features.storage8.storage_buffer8_bit_access != 0,
+            storage16: features.storage16.storage_buffer16_bit_access != 0,
+            float32_controls: controls(
+                floats.shader_signed_zero_inf_nan_preserve_float32,
+                floats.shader_rounding_mode_rte_float32,
+            ),
+            float64_controls: controls(
+                floats.shader_signed_zero_inf_nan_preserve_float64,
+                floats.shader_rounding_mode_rte_float64,
+            ),
+            cooperative_matrices: self.matrix_shapes(),
+            staging: info.kind == DeviceKind::Discrete || self.memory_types(UNIFIED).is_empty(),
+            name: info.name,
+            ..DeviceProfile::baseline()
+        };
+        match self.lavapipe_version() {
+            Some(version) => {
+                let can_address = features.addresses.buffer_device_address != 0
+                    && profile.subgroup_size.is_some()
+                    && (profile.int64 && profile.storage8 && profile.storage16);
+                DeviceProfile { addressed_loads: can_address && version >= (25, 2), ..profile.on_lavapipe(version.0) }
+            }
+            None => profile,
+        }
+    }
+
+    /// Mesa's major and minor version, if the driver is lavapipe.
+    fn lavapipe_version(&self) -> Option<(u32, u32)> {
+        let driver = &self.properties.driver;
+        (driver.driver_id == vk::DriverId::MESA_LLVMPIPE).then(|| {
+            let description = text(driver.driver_info_as_c_str());
+            let mut numbers = description.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
+            (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+        })
+    }
+
+    fn subgroup_size(&self) -> Option<u32> {
+        let (usual, range) = (self.properties.subgroup.subgroup_size, &self.properties.subgroup_size);
+        let cannot_vary = range.min_subgroup_size == usual && range.max_subgroup_size == usual;
+        (cannot_vary || self.subgroup_control().pin_size).then_some(usual)
+    }
+
+    pub fn subgroup_control(&self) -> SubgroupControl {
+        let (features, range) = (&self.features.subgroup_size, &self.properties.subgroup_size);
+        SubgroupControl {
+            pin_size: features.subgroup_size_control != 0
+                && range.min_subgroup_size < range.max_subgroup_size
+                && range.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE),
+            fill: features.compute_full_subgroups != 0,
+        }
+    }
+
+    fn matrix_shapes(&self) -> Vec<MatrixShape> {
+        let Features { matrices, memory_model, narrow, storage16, .. } = &self.features;
+        let needed = [
+            matrices.cooperative_matrix,
+            memory_model.vulkan_memory_model,
+            narrow.shader_float16,
+            storage16.storage_buffer16_bit_access,
+        ];
+        if needed.contains(&vk::FALSE) {
+            return Vec::new();
+        }
+        let extension = khr::cooperative_matrix::Instance::new(&self.instance.entry, &self.instance.raw);
+        // SAFETY: the device has the extension.
+        let offered = unsafe { extension.get_physical_device_cooperative_matrix_properties(self.raw) };
+        let element = |ty| match ty {
+            vk::ComponentTypeKHR::FLOAT16 => Some(Element::F16),
+            vk::ComponentTypeKHR::FLOAT32 => Some(Element::F32),
+            _ => None,
+        };
+        let shape = |p: &vk::CooperativeMatrixPropertiesKHR| {
+            let plain = p.scope == vk::ScopeKHR::SUBGROUP && p.a_type == p.b_type && p.c_type == p.result_type;
+            let (factor, sum) = (element(p.a_type)?, element(p.c_type)?);
+            plain.then_some(MatrixShape { m: p.m_size, n: p.n_size, k: p.k_size, factor, sum })
+        };
+        offered.unwrap_or_default().iter().filter_map(shape).collect()
+    }
+
+    /// The memory of tensors.
+    pub fn device_memory(&self, profile: &DeviceProfile) -> MemoryKind {
+        let flags = if profile.staging { vk::MemoryPropertyFlags::DEVICE_LOCAL } else { UNIFIED };
+        MemoryKind { types: self.memory_types(flags), mapped: !profile.staging, addressed: profile.addressed_loads }
+    }
+
+    /// The memory of staging buffers. Every device has a coherent type, so nothing needs flushing.
+    pub fn host_memory(&self) -> MemoryKind {
+        let coherent = vk::MemoryPropertyFlags::HOST_VISIBLE | vk::MemoryPropertyFlags::HOST_COHERENT;
+        let types = [coherent | vk::MemoryPropertyFlags::HOST_CACHED, coherent].map(|flags| self.memory_types(flags));
+        MemoryKind { types: types.concat(), mapped: true, addressed: false }
+    }
+
+    /// Vulkan lists types with fewer properties, and faster ones, first.
+    fn memory_types(&self, flags: vk::MemoryPropertyFlags) -> Vec<u32> {
+        let plain = |ty: &vk::MemoryType| ty.property_flags.contains(flags) && UNIFIED.contains(ty.property_flags);
+        (0..).zip(self.memory.memory_types_as_slice()).filter(|(_, ty)| plain(ty)).map(|(index, _)| index).collect()
+    }
+
+    pub fn clock(&self) -> Option<Clock> {
+        let nanoseconds_per_tick = self.properties.core.limits.timestamp_period.into();
+        (self.timestamp_bits > 0).then_some(Clock { nanoseconds_per_tick, valid_bits: self.timestamp_bits })
+    }
+
+    /// Creates a logical device with the features that the profile claims.
+    pub fn open(&self, profile: &DeviceProfile) -> Result<Driver> {
+        let matrices = !profile.cooperative_matrices.is_empty();
+        let wanted = [FLOAT_CONTROLS, STORAGE_8, NARROW_TYPES, MEMORY_MODEL, SUBGROUP_SIZE, PORTABILITY];
+        let wanted = wanted.into_iter().chain(matrices.then_some(MATRICES));
+        let enabled = wanted.filter(|&extension| self.offer.has(extension) && self.offer.version < extension.1);
+        let extensions: Vec<_> = enabled.map(|(name, _)| name.as_ptr()).collect();
+
+        let mut features = Features {
+            core: vk::PhysicalDeviceFeatures::default()
+                .shader_int16(self.features.core.shader_int16 != 0)
+                .shader_int64(profile.int64)
+                .shader_float64(profile.float64),
+            storage16: vk::PhysicalDevice16BitStorageFeatures::default().storage_buffer16_bit_access(profile.storage16),
+            storage8: vk::PhysicalDevice8BitStorageFeatures::default().storage_buffer8_bit_access(profile.storage8),
+            addresses: vk::PhysicalDeviceBufferDeviceAddressFeatures::default().buffer_device_address(profile.addressed_loads),
+            memory_model: vk::PhysicalDeviceVulkanMemoryModelFeatures::default()
+                .vulkan_memory_model(matrices)
+                .vulkan_memory_model_device_scope(matrices && self.features.memory_model.vulkan_memory_model_device_scope != 0),
+            matrices: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(matrices),
+            ..self.features
+        };
+        let mut chain = features.chain(&self.offer, matrices);
+        let queues = [vk::DeviceQueueCreateInfo::default().queue_family_index(self.queue_family).queue_priorities(&[1.0])];
+        let info = vk::DeviceCreateInfo::default()
+            .queue_create_infos(&queues)
+            .enabled_extension_names(&extensions)
+            .push_next(&mut chain);
+        let name = self.info().name;
+        // SAFETY: the device offers each of these extensions and features.
+        let raw = unsafe { self.instance.raw.create_device(self.raw, &info, None) }.map_err(|result| {
+            Error::new(ErrorKind::Device, format!("cannot open {name} ({result:?})"))
+                .help("update its driver, or choose another device")
+        })?;
+        Ok(Driver::new(raw, name, self.queue_family))
+    }
+}
+
+/// Device memory that the host reads and writes as fast as its own, with no flushes.
+const UNIFIED: vk::MemoryPropertyFlags = vk::MemoryPropertyFlags::from_raw(
+    vk::MemoryPropertyFlags::DEVICE_LOCAL.as_raw()
+        | vk::MemoryPropertyFlags::HOST_VISIBLE.as_raw()
+        | vk::MemoryPropertyFlags::HOST_COHERENT.as_raw()
+        | vk::MemoryPropertyFlags::HOST_CACHED.as_raw(),
+);
+
+fn text<E>(name: Result<&CStr, E>) -> String {
+    name.unwrap_or_default().to_string_lossy().into_owned()
+}

@@ -1,0 +1,166 @@
+//! Compiled kernels, shared by all of a device's executables.
+
+#![allow(unsafe_code)]
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use ash::vk;
+use vulkhlo_core::Result;
+
+use super::disk_cache::DiskCache;
+use super::driver::Driver;
+use super::lock;
+use super::physical::SubgroupControl;
+use crate::kernel::Kernel;
+use crate::profile::DeviceProfile;
+use crate::spirv::{self, Layout};
+
+/// Pipelines that no executable uses are kept until there are this many in all.
+const MAX_KEPT: usize = 4096;
+
+/// Some storage buffers, and as many push constants as the device has.
+pub(super) struct PipelineLayout {
+    driver: Arc<Driver>,
+    pub set: vk::DescriptorSetLayout,
+    pub raw: vk::PipelineLayout,
+}
+
+impl PipelineLayout {
+    fn new(driver: &Arc<Driver>, bindings: u32, push_constant_bytes: u32) -> Result<Self> {
+        let stage = vk::ShaderStageFlags::COMPUTE;
+        let describe = |binding| {
+            vk::DescriptorSetLayoutBinding::default()
+                .binding(binding)
+                .descriptor_type(vk::DescriptorType::STORAGE_BUFFER)
+                .descriptor_count(1)
+                .stage_flags(stage)
+        };
+        let bindings: Vec<_> = (0..bindings).map(describe).collect();
+        let info = vk::DescriptorSetLayoutCreateInfo::default().bindings(&bindings);
+        // SAFETY: the count was checked against the device's limit when the kernel was emitted.
+        let set = driver.call("create a layout", |device| unsafe { device.create_descriptor_set_layout(&info, None) })?;
+        let mut layout = Self { driver: driver.clone(), set, raw: vk::PipelineLayout::null() };
+
+        let (sets, ranges) = ([set], [vk::PushConstantRange { stage_flags: stage, offset: 0, size: push_constant_bytes }]);
+        let info = vk::PipelineLayoutCreateInfo::default().set_layouts(&sets).push_constant_ranges(&ranges);
+        // SAFETY: the set's layout is alive, and the range is within the device's limit.
+        layout.raw = driver.call("create a layout", |device| unsafe { device.create_pipeline_layout(&info, None) })?;
+        Ok(layout)
+    }
+}
+
+impl Drop for PipelineLayout {
+    fn drop(&mut self) {
+        // SAFETY: every pipeline holds its layout. A null handle is ignored.
+        unsafe {
+            self.driver.raw.destroy_pipeline_layout(self.raw, None);
+            self.driver.raw.destroy_descriptor_set_layout(self.set, None);
+        }
+    }
+}
+
+/// A kernel that the driver has compiled.
+pub(crate) struct Pipeline {
+    pub(super) layout: Arc<PipelineLayout>,
+    pub(super) raw: vk::Pipeline,
+}
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        // SAFETY: an executable holds its pipelines, and outlives its executions.
+        unsafe { self.layout.driver.raw.destroy_pipeline(self.raw, None) }
+    }
+}
+
+/// Locked while its pipeline is made, so that threads that want the same one make it once.
+type Entry = Arc<Mutex<Option<Arc<Pipeline>>>>;
+
+/// A device's pipelines, by kernel and layout.
+pub(super) struct Pipelines {
+    driver: Arc<Driver>,
+    subgroups: SubgroupControl,
+    pub disk_cache: Option<DiskCache>,
+    layouts: Mutex<HashMap<u32, Arc<PipelineLayout>>>,
+    table: Mutex<Table>,
+}
+
+#[derive(Default)]
+struct Table {
+    entries: HashMap<(Arc<Kernel>, Layout), Entry>,
+    /// How many entries the last sweep left.
+    survivors: usize,
+}
+
+impl Pipelines {
+    pub fn new(driver: Arc<Driver>, subgroups: SubgroupControl, disk_cache: Option<DiskCache>) -> Self {
+        Self { driver, subgroups, disk_cache, layouts: Mutex::default(), table: Mutex::default() }
+    }
+
+    pub fn get(&self, kernel: &Arc<Kernel>, layout: &Layout, profile: &DeviceProfile) -> Result<Arc<Pipeline>> {
+        let entry = {
+            let mut table = lock(&self.table);
+            if table.entries.len() >= MAX_KEPT.max(2 * table.survivors) {
+                table.sweep();
+            }
+            table.entries.entry((kernel.clone(), layout.clone())).or_default().clone()
+        };
+        let mut entry = lock(&entry);
+        if let Some(pipeline) = &*entry {
+            return Ok(pipeline.clone());
+        }
+        Ok(entry.insert(Arc::new(self.create(kernel, layout, profile)?)).clone())
+    }
+
+    fn layout(&self, bindings: u32, profile: &DeviceProfile) -> Result<Arc<PipelineLayout>> {
+        let mut layouts = lock(&self.layouts);
+        if let Some(layout) = layouts.get(&bindings) {
+            return Ok(layout.clone());
+        }
+        let layout = Arc::new(PipelineLayout::new(&self.driver, bindings, profile.push_constant_bytes)?);
+        layouts.insert(bindings, layout.clone());
+        Ok(layout)
+    }
+
+    fn create(&self, kernel: &Kernel, layout: &Layout, profile: &DeviceProfile) -> Result<Pipeline> {
+        let words = spirv::emit(kernel, layout, profile)?;
+        let layout = self.layout(layout.bindings(), profile)?;
+        let info = vk::ShaderModuleCreateInfo::default().code(&words);
+        // SAFETY: the module is valid SPIR-V that uses only what the profile claims.
+        let module = self.driver.call("load a kernel", |device| unsafe { device.create_shader_module(&info, None) })?;
+
+        let mut stage =
+            vk::PipelineShaderStageCreateInfo::default().stage(vk::ShaderStageFlags::COMPUTE).module(module).name(c"main");
+        let mut pinned = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default();
+        if let Some(size) = profile.subgroup_size {
+            if self.subgroups.fill && kernel.workgroup_size().is_multiple_of(size) {
+                stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS);
+            }
+            if self.subgroups.pin_size {
+                pinned.required_subgroup_size = size;
+                stage = stage.push_next(&mut pinned);
+            }
+        }
+        let flags = vk::PipelineCreateFlags::DISPATCH_BASE;
+        let info = vk::ComputePipelineCreateInfo::default().flags(flags).stage(stage).layout(layout.raw);
+        let cache = self.disk_cache.as_ref().map_or(vk::PipelineCache::null(), DiskCache::handle);
+        // SAFETY: the module, the layout and the cache are alive, and a cache synchronizes itself.
+        let created = self.driver.call("compile a kernel", |device| unsafe {
+            device.create_compute_pipelines(cache, &[info], None).map_err(|(_, result)| result)
+        });
+        // SAFETY: a pipeline does not need its module.
+        unsafe { self.driver.raw.destroy_shader_module(module, None) };
+        let raw = created?[0];
+        self.driver.tally.pipelines.increment();
+        Ok(Pipeline { layout, raw })
+    }
+}
+
+impl Table {
+    /// Drops the pipelines that nobody uses or is making.
+    fn sweep(&mut self) {
+        let in_use = |pipeline: &Arc<Pipeline>| Arc::strong_count(pipeline) > 1;
+        self.entries.retain(|_, entry| Arc::strong_count(entry) > 1 || lock(entry).as_ref().is_some_and(in_use));
+        self.survivors = self.entries.len();
+    }
+}

@@ -1,0 +1,117 @@
+//! The memory of one execution.
+
+use std::borrow::Cow;
+
+use vulkhlo_core::{Error, Result, SymbolValues};
+
+use super::Input;
+use super::program::{Location, Owned, Program};
+use crate::device::{Allocation, DeviceBuffer, Region};
+use crate::plan::View;
+use crate::session::{SessionState, eval_size};
+
+pub(super) struct Frame<'a> {
+    pub program: &'a Program,
+    session: &'a SessionState,
+    inputs: Vec<Source<'a>>,
+    owned: Vec<Allocation>,
+}
+
+enum Source<'a> {
+    Buffer(Cow<'a, DeviceBuffer>),
+    /// Its memory is now this owned buffer's.
+    TakenOver(usize),
+}
+
+/// A view at known sizes and addresses.
+pub(super) struct Located<'a> {
+    pub memory: &'a Allocation,
+    /// From the start of `memory`.
+    pub offset: usize,
+    pub region: Region,
+    /// All of its buffer.
+    pub buffer: Region,
+}
+
+impl<'a> Frame<'a> {
+    /// Takes over what is donated, and allocates the other outputs.
+    pub fn new<'i: 'a>(program: &'a Program, session: &'a SessionState, inputs: Vec<Input<'i>>) -> Result<Self> {
+        let source = |input| match input {
+            Input::Borrowed(buffer) => Source::Buffer(Cow::Borrowed(buffer)),
+            Input::Donated(buffer) => Source::Buffer(Cow::Owned(buffer)),
+        };
+        let mut frame = Self { program, session, inputs: inputs.into_iter().map(source).collect(), owned: Vec::new() };
+        for &Owned { buffer, donor } in &program.owned {
+            let buffer = &program.buffers[buffer.index()];
+            let allocate = || program.device.allocate(eval_size(&buffer.bytes, session.symbols())?);
+            let memory = donor.and_then(|input| frame.take_over(input)).map_or_else(allocate, Ok);
+            frame.owned.push(memory.map_err(|error| error.about(&buffer.name))?);
+        }
+        Ok(frame)
+    }
+
+    /// The memory of an input for the next owned buffer, if it is donated and nothing else shares it.
+    fn take_over(&mut self, input: usize) -> Option<Allocation> {
+        self.inputs[input] = match std::mem::replace(&mut self.inputs[input], Source::TakenOver(self.owned.len())) {
+            Source::Buffer(Cow::Owned(buffer)) => match buffer.into_memory() {
+                Ok(memory) => return Some(memory),
+                Err(shared) => Source::Buffer(Cow::Owned(shared)),
+            },
+            borrowed => borrowed,
+        };
+        None
+    }
+
+    /// The values of the symbols outside any loop.
+    pub fn symbols(&self) -> &'a SymbolValues {
+        self.session.symbols()
+    }
+
+    /// Everything that recorded commands depend on: the sizes, and where the memory is.
+    pub fn signature(&self) -> Vec<u64> {
+        let inputs = (0..self.inputs.len()).map(|input| self.input(input));
+        let regions = inputs.chain(&self.owned).chain(self.session.chunks()).map(Allocation::whole);
+        let addresses = regions.flat_map(|region| [region.block, region.start as u64]);
+        self.symbols().iter().map(|(_, value)| value as u64).chain(addresses).collect()
+    }
+
+    pub fn locate(&self, view: &View, values: &SymbolValues) -> Result<Located<'_>> {
+        let buffer = &self.program.buffers[view.buffer.index()];
+        let (memory, start) = match &buffer.location {
+            Location::Input(input) => (self.input(*input), 0),
+            Location::Owned(index) => (&self.owned[*index], 0),
+            Location::Constant(memory) => (memory, 0),
+            Location::Arena => self.session.locate(view.buffer).ok_or_else(|| Error::internal("there is no arena"))?,
+        };
+        let (size, bytes) = (eval_size(&buffer.bytes, self.symbols())?, eval_size(&view.bytes, values)?);
+        if bytes == 0 {
+            // An empty view may lie anywhere, even at the very end, where nothing can be bound.
+            let region = memory.region(0, 0);
+            return Ok(Located { memory, offset: 0, region, buffer: region });
+        }
+        let offset = eval_size(&view.offset, values)?;
+        if offset > size || bytes > size - offset {
+            return Err(Error::internal(format!("{bytes} bytes at {offset} leave the {size} of {}", buffer.name)));
+        }
+        let offset = start + offset;
+        Ok(Located { memory, offset, region: memory.region(offset, bytes), buffer: memory.region(start, size) })
+    }
+
+    pub fn into_outputs(self) -> Result<Vec<DeviceBuffer>> {
+        let (program, symbols) = (self.program, self.symbols());
+        let mut owned: Vec<_> = self.owned.into_iter().map(Some).collect();
+        let mut outputs = Vec::with_capacity(program.outputs.len());
+        for (ty, index) in &program.outputs {
+            let memory = owned[*index].take().ok_or_else(|| Error::internal("two outputs share a buffer"))?;
+            outputs.push(DeviceBuffer::new(&program.device, ty.element, ty.eval(symbols)?, memory)?);
+        }
+        Ok(outputs)
+    }
+
+    fn input(&self, input: usize) -> &Allocation {
+        match &self.inputs[input] {
+            Source::Buffer(buffer) => buffer.memory(),
+            Source::TakenOver(index) => &self.owned[*index],
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! The host's part of an execution: control flow, collectives, and replaying or recording what lies between.
+
+use std::time::Instant;
+
+use vulkhlo_core::collectives::Collectives;
+use vulkhlo_core::ir::{Element, Op, Tensor, TensorType};
+use vulkhlo_core::{Error, Result, SymbolValues};
+
+use super::frame::Frame;
+use super::profiler::Profiler;
+use super::recording::{Kept, Recording, Segment, SegmentKey};
+use super::translate::{Command, Counter, Translator, needs_host};
+use crate::device::{CommandBuffer, CommandStore, Worker};
+use crate::plan::{Step, View};
+
+pub(super) struct Run<'a> {
+    pub frame: &'a Frame<'a>,
+    pub worker: &'a mut Worker,
+    pub recording: &'a mut Recording,
+    pub collectives: &'a mut dyn Collectives,
+    pub profiler: Option<&'a mut Profiler>,
+    pub values: SymbolValues,
+    /// The counters of the loops that the host is running.
+    pub counters: Vec<i64>,
+}
+
+impl<'a> Run<'a> {
+    /// Runs steps, up to commands that wait in the worker's stream.
+    pub fn steps(&mut self, mut steps: &'a [Step]) -> Result<()> {
+        while let Some(step) = steps.first() {
+            let done = if needs_host(step) { self.host_step(step).map(|()| 1)? } else { self.segment(steps)? };
+            steps = &steps[done..];
+        }
+        Ok(())
+    }
+
+    fn host_step(&mut self, step: &'a Step) -> Result<()> {
+        match step {
+            Step::While { condition, flag, body } => loop {
+                self.steps(condition)?;
+                if self.fetch(flag)? == [0] {
+                    return Ok(());
+                }
+                self.steps(body)?;
+            },
+            Step::Switch { selector, is_pred, branches } => {
+                let chosen = if *is_pred {
+                    usize::from(self.fetch(selector)? == [0])
+                } else {
+                    u32::from_ne_bytes(self.fetch(selector)?) as usize
+                };
+                self.steps(&branches[chosen.min(branches.len() - 1)])
+            }
+            Step::Repeat { symbol, start, end, next, body } => {
+                let mut counter = Counter::new(symbol, [start, end, next], &self.values)?;
+                while let Some(value) = counter.advance(&mut self.values)? {
+                    self.counters.push(value);
+                    self.steps(body)?;
+                    self.counters.pop();
+                }
+                Ok(())
+            }
+            Step::Host { op, operands, results } => self.call_host(op, operands, results),
+            Step::Dispatch(_) | Step::Copy { .. } => Err(Error::internal("the host cannot run a device's step")),
+        }
+    }
+
+    /// Replays or records the steps up to the next that needs the host, and returns their number.
+    fn segment(&mut self, steps: &'a [Step]) -> Result<usize> {
+        let key = SegmentKey { first_step: steps.as_ptr() as usize, counters: self.counters.clone() };
+        let known = self.recording.segments.get(&key);
+        if let (Some(Segment { steps, batches: Some(batches) }), None) = (known, &self.profiler) {
+            for (index, &batch) in batches.iter().enumerate() {
+                if index > 0 {
+                    self.worker.stream.submit()?;
+                }
+                self.worker.stream.push(batch);
+            }
+            return Ok(*steps);
+        }
+
+        let count = steps.iter().take_while(|step| !needs_host(step)).count();
+        let keep = known.is_none() && self.profiler.is_none() && self.recording.has_room();
+        let Recording { kept, scratch, segments, .. } = &mut *self.recording;
+        let mut writer = BatchWriter {
+            worker: self.worker,
+            profiler: self.profiler.as_deref_mut(),
+            kept,
+            batches: keep.then(Vec::new),
+            commands: 0,
+        };
+        let mut sink = |batch: &[Command]| writer.write(batch).and_then(|()| writer.worker.stream.submit());
+        let last = Translator::new(self.frame, &mut self.values, scratch, &mut sink).translate(&steps[..count])?;
+        writer.write(&last)?;
+        if keep {
+            segments.insert(key, Segment { steps: count, batches: writer.batches });
+        }
+        Ok(count)
+    }
+
+    /// Waits for the device, and reads the first bytes of a view.
+    fn fetch<const N: usize>(&mut self, view: &View) -> Result<[u8; N]> {
+        let (located, device) = (self.frame.locate(view, &self.values)?, &self.frame.program.device);
+        if located.region.bytes < N {
+            return Err(Error::internal("the view of a flag or selector is too short"));
+        }
+        let mut bytes = [0; N];
+        if !device.profile().staging {
+            self.worker.stream.finish()?;
+            located.memory.read_mapped(located.offset, &mut bytes);
+            return Ok(bytes);
+        }
+
+        // The copy rides with the batch that computes the value.
+        let Recording { kept, fetches, mailbox, .. } = &mut *self.recording;
+        let mailbox = match mailbox {
+            Some(mailbox) => mailbox,
+            None => mailbox.insert(device.allocate_on_host(size_of::<u32>())?),
+        };
+        let region = located.memory.region(located.offset, N);
+        if !fetches.contains_key(&region) && kept.reserve(1, 0) {
+            let mut encoder = kept.store.begin()?;
+            encoder.copy(region, mailbox.region(0, N));
+            fetches.insert(region, encoder.finish()?);
+        }
+        let copy = fetches.get(&region).copied();
+        copy.into_iter().for_each(|copy| self.worker.stream.push(copy));
+        self.worker.stream.finish()?;
+        match copy {
+            Some(_) => device.read(mailbox, 0, &mut bytes)?,
+            None => device.read(located.memory, located.offset, &mut bytes)?,
+        }
+        Ok(bytes)
+    }
+
+    fn call_host(&mut self, op: &Op, operands: &[(View, TensorType)], results: &[(View, TensorType)]) -> Result<()> {
+        self.worker.stream.finish()?;
+        let started = Instant::now();
+        let mut tensors = operands.iter().map(|(view, ty)| self.download(view, ty)).collect::<Result<Vec<_>>>()?;
+        let concrete = |(_, ty): &(View, TensorType)| Ok(TensorType::new(ty.element, ty.eval(&self.values)?));
+        let types = results.iter().map(concrete).collect::<Result<Vec<_>>>()?;
+        let id = |id: u32| Ok::<_, Error>(vec![Tensor::from_slice(Element::U32, Vec::new(), &[id])?]);
+        let answers = match op {
+            Op::Collective(collective) => vec![self.collectives.run(collective, tensors.remove(0), &types[0])?],
+            Op::Callback { id, .. } => self.collectives.callback(*id, tensors, &types)?,
+            Op::ReplicaId => id(self.collectives.replica_id())?,
+            Op::PartitionId => id(self.collectives.partition_id())?,
+            _ => return Err(Error::internal(format!("the host cannot run {}", op.name()))),
+        };
+
+        let found: Vec<_> = answers.iter().map(Tensor::ty).collect();
+        if found != types {
+            let list = |types: &[TensorType]| types.iter().map(TensorType::to_string).collect::<Vec<_>>().join(", ");
+            return Err(Error::invalid(format!("{} must give ({}), but gave ({})", op.name(), list(&types), list(&found))));
+        }
+        for ((view, _), tensor) in results.iter().zip(&answers) {
+            let located = self.frame.locate(view, &self.values)?;
+            expect_same_size(located.region.bytes, tensor)?;
+            self.frame.program.device.write(located.memory, located.offset, tensor.data())?;
+        }
+        if let Some(profiler) = &mut self.profiler {
+            profiler.add_host_step(op.name(), started.elapsed());
+        }
+        Ok(())
+    }
+
+    fn download(&self, view: &View, ty: &TensorType) -> Result<Tensor> {
+        let located = self.frame.locate(view, &self.values)?;
+        let mut tensor = Tensor::zeros(ty.element, ty.eval(&self.values)?)?;
+        expect_same_size(located.region.bytes, &tensor)?;
+        self.frame.program.device.read(located.memory, located.offset, tensor.data_mut())?;
+        Ok(tensor)
+    }
+}
+
+fn expect_same_size(view_bytes: usize, tensor: &Tensor) -> Result<()> {
+    if view_bytes != tensor.data::<u8>().len() {
+        return Err(Error::internal(format!("a view of {view_bytes} bytes stands for {}", tensor.ty())));
+    }
+    Ok(())
+}
+
+/// Encodes the batches of one segment, and pushes them to the stream.
+struct BatchWriter<'a> {
+    worker: &'a mut Worker,
+    profiler: Option<&'a mut Profiler>,
+    kept: &'a mut Kept,
+    /// The batches so far, as long as all of them are kept.
+    batches: Option<Vec<CommandBuffer>>,
+    commands: usize,
+}
+
+impl BatchWriter<'_> {
+    fn write(&mut self, batch: &[Command]) -> Result<()> {
+        if batch.is_empty() {
+            return Ok(());
+        }
+        if let Some(profiler) = &mut self.profiler {
+            return profiler.time(batch, self.worker);
+        }
+        self.batches = self.batches.take().filter(|_| self.kept.reserve(batch.len(), self.commands));
+        self.commands += batch.len();
+        let Some(batches) = &mut self.batches else {
+            return self.worker.submit_once(|store| encode(batch, store));
+        };
+        let buffer = encode(batch, &mut self.kept.store)?;
+        batches.push(buffer);
+        self.worker.stream.push(buffer);
+        Ok(())
+    }
+}
+
+fn encode(batch: &[Command], store: &mut CommandStore) -> Result<CommandBuffer> {
+    let mut encoder = store.begin()?;
+    batch.iter().try_for_each(|command| command.encode(&mut encoder))?;
+    encoder.finish()
+}
