@@ -87,7 +87,12 @@ impl DeviceSessionHandler {
 
     /// The offsets and sizes of chunks of at most `limit` bytes. Each buffer is whole in the last chunk that starts
     /// at or before it, so chunks may cover some offsets twice.
-    fn chunks(&self, schema: &DeviceResolvedMemSchema, symbols: &SymbolValues, limit: usize) -> Result<Vec<(usize, usize)>> {
+    fn chunks(
+        &self,
+        schema: &DeviceResolvedMemSchema,
+        symbols: &SymbolValues,
+        limit: usize,
+    ) -> Result<Vec<(usize, usize)>> {
         if schema.memory_size <= limit {
             let is_used = schema.offsets_by_node.iter().any(Option::is_some);
             return Ok(is_used.then_some((0, schema.memory_size)).into_iter().collect());

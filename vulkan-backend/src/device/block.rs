@@ -77,7 +77,8 @@ impl Block {
         if kind.mapped {
             let flags = vk::MemoryMapFlags::empty();
             // SAFETY: the type is visible to the host, and the memory is not mapped yet.
-            let address = driver.call(&action, |device| unsafe { device.map_memory(block.memory, 0, vk::WHOLE_SIZE, flags) })?;
+            let address =
+                driver.call(&action, |device| unsafe { device.map_memory(block.memory, 0, vk::WHOLE_SIZE, flags) })?;
             block.mapping = NonNull::new(address.cast::<u8>().wrapping_add(kind.margin()));
         }
         if kind.addressed {

@@ -40,7 +40,8 @@ impl CacheFile {
         let draft = self.path.with_extension(unique);
         let sum = checksum(&[&self.header, data]).to_le_bytes();
         self.path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        let written = fs::write(&draft, [&self.header, &sum[..], data].concat()).and_then(|()| fs::rename(&draft, &self.path));
+        let written =
+            fs::write(&draft, [&self.header, &sum[..], data].concat()).and_then(|()| fs::rename(&draft, &self.path));
         if written.is_err() {
             let _ = fs::remove_file(&draft);
         }

@@ -90,7 +90,8 @@ impl CommandStore {
         let pool = self.pool_with_room(bindings.len())?;
         let info = vk::DescriptorSetAllocateInfo::default().descriptor_pool(pool).set_layouts(&layouts);
         // SAFETY: the pool is ours alone, and has room.
-        let set = self.driver.call("allocate descriptors", |device| unsafe { device.allocate_descriptor_sets(&info) })?[0];
+        let set =
+            self.driver.call("allocate descriptors", |device| unsafe { device.allocate_descriptor_sets(&info) })?[0];
 
         let describe = |region: &Region| vk::DescriptorBufferInfo {
             buffer: region.buffer,
@@ -124,10 +125,12 @@ impl CommandStore {
         let (least, most) = SETS_PER_POOL;
         let sets = self.descriptor_pools.last().map_or(least, |pool| most.min(4 * pool.capacity.0));
         let capacity = (sets, descriptors.max(sets * DESCRIPTORS_PER_SET));
-        let sizes = [vk::DescriptorPoolSize { ty: vk::DescriptorType::STORAGE_BUFFER, descriptor_count: capacity.1 as u32 }];
+        let sizes =
+            [vk::DescriptorPoolSize { ty: vk::DescriptorType::STORAGE_BUFFER, descriptor_count: capacity.1 as u32 }];
         let info = vk::DescriptorPoolCreateInfo::default().max_sets(sets as u32).pool_sizes(&sizes);
         // SAFETY: both counts are positive.
-        let raw = self.driver.call("allocate descriptors", |device| unsafe { device.create_descriptor_pool(&info, None) })?;
+        let raw =
+            self.driver.call("allocate descriptors", |device| unsafe { device.create_descriptor_pool(&info, None) })?;
         self.descriptor_pools.push(DescriptorPool { raw, capacity, free: (sets - 1, capacity.1 - descriptors) });
         Ok(raw)
     }
@@ -157,7 +160,11 @@ impl Encoder<'_> {
     /// Prepares for [`Self::dispatch`].
     pub fn bind(&mut self, pipeline: &Pipeline, bindings: &[Region], push_constants: &[u32]) -> Result<()> {
         let layout = &pipeline.layout;
-        let set = if bindings.is_empty() { vk::DescriptorSet::null() } else { self.store.descriptor_set(layout.set, bindings)? };
+        let set = if bindings.is_empty() {
+            vk::DescriptorSet::null()
+        } else {
+            self.store.descriptor_set(layout.set, bindings)?
+        };
         let (device, point) = (&self.store.driver.raw, vk::PipelineBindPoint::COMPUTE);
         // SAFETY: the buffer is recording. The layout has these bindings, and room for any push constants.
         unsafe {
@@ -190,7 +197,8 @@ impl Encoder<'_> {
 
     /// Copies between regions of one positive size that do not overlap.
     pub fn copy(&mut self, from: Region, to: Region) {
-        let copy = vk::BufferCopy { src_offset: from.start as u64, dst_offset: to.start as u64, size: from.bytes as u64 };
+        let copy =
+            vk::BufferCopy { src_offset: from.start as u64, dst_offset: to.start as u64, size: from.bytes as u64 };
         // SAFETY: the buffer is recording, and regions lie inside their blocks.
         unsafe { self.store.driver.raw.cmd_copy_buffer(self.buffer, from.buffer, to.buffer, &[copy]) }
     }
@@ -215,7 +223,10 @@ impl Encoder<'_> {
 
     /// Ends the buffer with a barrier, so that the host and all later buffers see what it did.
     pub fn finish(mut self) -> Result<vk::CommandBuffer> {
-        self.barrier_also_before(vk::PipelineStageFlags::HOST, vk::AccessFlags::HOST_READ | vk::AccessFlags::HOST_WRITE);
+        self.barrier_also_before(
+            vk::PipelineStageFlags::HOST,
+            vk::AccessFlags::HOST_READ | vk::AccessFlags::HOST_WRITE,
+        );
         // SAFETY: the buffer is recording.
         self.store.driver.call("record commands", |device| unsafe { device.end_command_buffer(self.buffer) })?;
         Ok(self.buffer)

@@ -94,7 +94,8 @@ impl Heap {
     }
 
     fn empty_block(&self, state: &mut State, bytes: usize) -> Result<Arc<Block>> {
-        let fitting = state.idle.iter().enumerate().filter(|(_, block)| (bytes..=bytes + bytes / 4).contains(&block.bytes));
+        let fitting =
+            state.idle.iter().enumerate().filter(|(_, block)| (bytes..=bytes + bytes / 4).contains(&block.bytes));
         if let Some((index, _)) = fitting.min_by_key(|(_, block)| (block.bytes, block.id)) {
             return Ok(state.idle.remove(index));
         }

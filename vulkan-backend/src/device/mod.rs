@@ -226,7 +226,8 @@ impl Device {
     }
 
     pub(crate) fn stopwatch(&self, spans: usize) -> Result<Stopwatch> {
-        let clock = self.0.clock.ok_or_else(|| Error::unsupported(format!("{} has no timestamps", self.0.info.name)))?;
+        let clock =
+            self.0.clock.ok_or_else(|| Error::unsupported(format!("{} has no timestamps", self.0.info.name)))?;
         Stopwatch::new(self.0.driver.clone(), clock, spans)
     }
 

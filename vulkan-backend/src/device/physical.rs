@@ -392,15 +392,19 @@ impl Physical {
                 .shader_float64(profile.float64),
             storage16: vk::PhysicalDevice16BitStorageFeatures::default().storage_buffer16_bit_access(profile.storage16),
             storage8: vk::PhysicalDevice8BitStorageFeatures::default().storage_buffer8_bit_access(profile.storage8),
-            addresses: vk::PhysicalDeviceBufferDeviceAddressFeatures::default().buffer_device_address(profile.addressed_loads),
+            addresses: vk::PhysicalDeviceBufferDeviceAddressFeatures::default()
+                .buffer_device_address(profile.addressed_loads),
             memory_model: vk::PhysicalDeviceVulkanMemoryModelFeatures::default()
                 .vulkan_memory_model(matrices)
-                .vulkan_memory_model_device_scope(matrices && self.features.memory_model.vulkan_memory_model_device_scope != 0),
+                .vulkan_memory_model_device_scope(
+                    matrices && self.features.memory_model.vulkan_memory_model_device_scope != 0,
+                ),
             matrices: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(matrices),
             ..self.features
         };
         let mut chain = features.chain(&self.offer, matrices);
-        let queues = [vk::DeviceQueueCreateInfo::default().queue_family_index(self.queue_family).queue_priorities(&[1.0])];
+        let queues =
+            [vk::DeviceQueueCreateInfo::default().queue_family_index(self.queue_family).queue_priorities(&[1.0])];
         let info = vk::DeviceCreateInfo::default()
             .queue_create_infos(&queues)
             .enabled_extension_names(&extensions)

@@ -39,10 +39,12 @@ impl PipelineLayout {
         let bindings: Vec<_> = (0..bindings).map(describe).collect();
         let info = vk::DescriptorSetLayoutCreateInfo::default().bindings(&bindings);
         // SAFETY: the count was checked against the device's limit when the kernel was emitted.
-        let set = driver.call("create a layout", |device| unsafe { device.create_descriptor_set_layout(&info, None) })?;
+        let set =
+            driver.call("create a layout", |device| unsafe { device.create_descriptor_set_layout(&info, None) })?;
         let mut layout = Self { driver: driver.clone(), set, raw: vk::PipelineLayout::null() };
 
-        let (sets, ranges) = ([set], [vk::PushConstantRange { stage_flags: stage, offset: 0, size: push_constant_bytes }]);
+        let (sets, ranges) =
+            ([set], [vk::PushConstantRange { stage_flags: stage, offset: 0, size: push_constant_bytes }]);
         let info = vk::PipelineLayoutCreateInfo::default().set_layouts(&sets).push_constant_ranges(&ranges);
         // SAFETY: the set's layout is alive, and the range is within the device's limit.
         layout.raw = driver.call("create a layout", |device| unsafe { device.create_pipeline_layout(&info, None) })?;
@@ -129,8 +131,10 @@ impl Pipelines {
         // SAFETY: the module is valid SPIR-V that uses only what the profile claims.
         let module = self.driver.call("load a kernel", |device| unsafe { device.create_shader_module(&info, None) })?;
 
-        let mut stage =
-            vk::PipelineShaderStageCreateInfo::default().stage(vk::ShaderStageFlags::COMPUTE).module(module).name(c"main");
+        let mut stage = vk::PipelineShaderStageCreateInfo::default()
+            .stage(vk::ShaderStageFlags::COMPUTE)
+            .module(module)
+            .name(c"main");
         let mut pinned = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default();
         if let Some(size) = profile.subgroup_size {
             if self.subgroups.fill && kernel.workgroup_size().is_multiple_of(size) {

@@ -22,7 +22,8 @@ pub(crate) struct Stream {
 impl Stream {
     pub(super) fn new(driver: Arc<Driver>) -> Result<Self> {
         // SAFETY: the default information is valid.
-        let fence = driver.call("create a fence", |device| unsafe { device.create_fence(&Default::default(), None) })?;
+        let fence =
+            driver.call("create a fence", |device| unsafe { device.create_fence(&Default::default(), None) })?;
         Ok(Self { driver, fence, batch: Vec::new(), running: false })
     }
 

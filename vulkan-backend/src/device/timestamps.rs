@@ -57,7 +57,8 @@ impl Stopwatch {
             self.driver.call("read timestamps", read)?;
         }
         let mask = u64::MAX >> (64 - self.clock.valid_bits);
-        let nanoseconds = |span: &[u64]| (span[1].wrapping_sub(span[0]) & mask) as f64 * self.clock.nanoseconds_per_tick;
+        let nanoseconds =
+            |span: &[u64]| (span[1].wrapping_sub(span[0]) & mask) as f64 * self.clock.nanoseconds_per_tick;
         Ok(ticks.chunks_exact(2).map(|span| Duration::from_nanos(nanoseconds(span) as u64)).collect())
     }
 }

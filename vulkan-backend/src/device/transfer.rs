@@ -27,7 +27,11 @@ impl Device {
     }
 
     /// A new allocation whose first `bytes` are written by `fill`, in order, given each piece's offset.
-    pub(crate) fn upload(&self, bytes: usize, mut fill: impl FnMut(usize, &mut [u8]) -> Result<()>) -> Result<Allocation> {
+    pub(crate) fn upload(
+        &self,
+        bytes: usize,
+        mut fill: impl FnMut(usize, &mut [u8]) -> Result<()>,
+    ) -> Result<Allocation> {
         let mut allocation = self.allocate(bytes)?;
         match allocation.mapped_mut() {
             Some(memory) => pieces(bytes).try_for_each(|(start, size)| fill(start, &mut memory[start..][..size]))?,

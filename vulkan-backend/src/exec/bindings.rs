@@ -61,7 +61,8 @@ pub(super) fn bind(
 ) -> Result<Bindings> {
     let limits = Limits::of(profile);
     let bound = (0..operands.len()).filter(|&slot| operands[slot].slot.bound);
-    let (aligned, mut to_stage): (Vec<_>, Vec<_>) = bound.partition(|&slot| operands[slot].view.start.is_multiple_of(UNIT));
+    let (aligned, mut to_stage): (Vec<_>, Vec<_>) =
+        bound.partition(|&slot| operands[slot].view.start.is_multiple_of(UNIT));
     let window = |slot: usize| Window { region: limits.widen(operands[slot].extent), slots: vec![slot] };
     let mut windows: Vec<_> = aligned.into_iter().map(window).collect();
 
@@ -96,7 +97,12 @@ fn stage(
 ) -> Result<Region> {
     // Copying back would undo the writes through another view of the same bytes.
     let writes = |slot: &usize| operands[*slot].slot.written;
-    for (one, other) in slots.iter().copied().filter(writes).flat_map(|one| (0..operands.len()).filter(writes).map(move |other| (one, other))) {
+    for (one, other) in slots
+        .iter()
+        .copied()
+        .filter(writes)
+        .flat_map(|one| (0..operands.len()).filter(writes).map(move |other| (one, other)))
+    {
         let (a, b) = (operands[one].view, operands[other].view);
         if a.overlaps(&b) && !(a == b && slots.contains(&other)) {
             return Err(Error::internal("a kernel writes overlapping views that must be staged"));
@@ -108,7 +114,11 @@ fn stage(
     for &slot in slots {
         let operand = &mut operands[slot];
         let index = staged.iter().position(|staged| staged.view == operand.view).unwrap_or_else(|| {
-            staged.push(Staged { view: operand.view, copy: region.spanning(free, free + operand.view.bytes), written: false });
+            staged.push(Staged {
+                view: operand.view,
+                copy: region.spanning(free, free + operand.view.bytes),
+                written: false,
+            });
             free += padded(operand.view.bytes);
             staged.len() - 1
         });

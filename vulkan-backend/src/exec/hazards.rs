@@ -29,7 +29,8 @@ pub(super) struct Hazards {
 impl Hazards {
     /// Notes the next command, and says whether a barrier must come before it.
     pub fn admit(&mut self, accesses: &[Access]) -> bool {
-        let conflicts = |access: &Access| if access.written { &self.touched } else { &self.written }.overlaps(access.region);
+        let conflicts =
+            |access: &Access| if access.written { &self.touched } else { &self.written }.overlaps(access.region);
         let needs_barrier = accesses.iter().any(conflicts);
         if needs_barrier {
             self.clear();
@@ -79,7 +80,8 @@ mod tests {
 
     fn conflict(a: &[Access], b: &[Access]) -> bool {
         let bytes = |access: &Access| access.region.start..access.region.end();
-        let shared = |a: &Access, b: &Access| a.region.block == b.region.block && bytes(a).any(|i| bytes(b).contains(&i));
+        let shared =
+            |a: &Access, b: &Access| a.region.block == b.region.block && bytes(a).any(|i| bytes(b).contains(&i));
         a.iter().any(|a| b.iter().any(|b| (a.written || b.written) && shared(a, b)))
     }
 
@@ -91,7 +93,8 @@ mod tests {
         for _ in 0..20_000 {
             let count = rng.usize(1..4);
             let mut access = |_| {
-                let region = Region { block: rng.u64(..3), start: rng.usize(..80), bytes: rng.usize(..9), ..Region::default() };
+                let region =
+                    Region { block: rng.u64(..3), start: rng.usize(..80), bytes: rng.usize(..9), ..Region::default() };
                 Access { region, written: rng.u8(..4) == 0 }
             };
             let command: Vec<_> = (0..count).map(&mut access).collect();

@@ -188,10 +188,12 @@ impl Executable {
         let frame = Frame::new(&self.program, state, inputs)?;
         let signature = frame.signature();
         let cached = lock(&self.recordings).take(&signature);
-        let mut recording = cached.or_else(|evicted| Recording::new(self.device(), signature, evicted.map(|old| *old)))?;
+        let mut recording =
+            cached.or_else(|evicted| Recording::new(self.device(), signature, evicted.map(|old| *old)))?;
         self.device().with_worker(|worker| {
             let (frame, recording, values) = (&frame, &mut recording, state.symbols().clone());
-            Run { frame, worker, recording, collectives, profiler, values, counters: Vec::new() }.steps(&self.program.steps)
+            Run { frame, worker, recording, collectives, profiler, values, counters: Vec::new() }
+                .steps(&self.program.steps)
         })?;
         lock(&self.recordings).put(recording);
         frame.into_outputs()

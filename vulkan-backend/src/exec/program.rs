@@ -84,7 +84,18 @@ impl Program {
         let compiled = |kernel| CompiledKernel { kernel: Arc::new(kernel), pipelines: Mutex::default() };
         let kernels = kernels.into_iter().map(compiled).collect();
 
-        let program = Self { device: device.clone(), name, inputs, outputs, constraints, aliases, buffers, owned, steps, kernels };
+        let program = Self {
+            device: device.clone(),
+            name,
+            inputs,
+            outputs,
+            constraints,
+            aliases,
+            buffers,
+            owned,
+            steps,
+            kernels,
+        };
         program.compile_ahead()?;
         Ok(program)
     }
@@ -125,7 +136,9 @@ impl Program {
             // If no thread can be had, this one does it all.
             let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, work).ok();
             let helpers: Vec<_> = (1..threads.min(jobs.len() / 2)).filter_map(spawn).collect();
-            let join = |helper: std::thread::ScopedJoinHandle<_>| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            let join = |helper: std::thread::ScopedJoinHandle<_>| {
+                helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            };
             [work()].into_iter().chain(helpers.into_iter().map(join)).collect()
         })
     }

@@ -94,7 +94,9 @@ impl Recordings {
 
     pub fn put(&mut self, recording: Recording) {
         self.0.push(recording);
-        let too_many = |all: &[Recording]| all.len() > MAX_RECORDINGS || all.iter().map(Recording::weight).sum::<usize>() > MAX_WEIGHT;
+        let too_many = |all: &[Recording]| {
+            all.len() > MAX_RECORDINGS || all.iter().map(Recording::weight).sum::<usize>() > MAX_WEIGHT
+        };
         while self.0.len() > 1 && too_many(&self.0) {
             self.0.remove(0);
         }

@@ -103,13 +103,18 @@ impl fmt::Display for Profile {
         let (rows, total) = (self.rows(), self.total());
         let milliseconds = |time: Duration| time.as_secs_f64() * 1e3;
         let width = rows.iter().map(|row| row.label.chars().count()).fold("kernel".len(), usize::max);
-        writeln!(f, "{:>10} {:>6} {:>7} {:>8} {:>8}  {:width$}  fused ops", "ms", "share", "calls", "GFLOP/s", "GB/s", "kernel")?;
+        writeln!(
+            f,
+            "{:>10} {:>6} {:>7} {:>8} {:>8}  {:width$}  fused ops",
+            "ms", "share", "calls", "GFLOP/s", "GB/s", "kernel"
+        )?;
         for row in &rows {
             let (time, calls) = (milliseconds(row.time), row.calls);
             let share = 100.0 * row.time.div_duration_f64(total.max(Duration::from_nanos(1)));
             let (gflops, gigabytes) = (row.gflops_per_second(), row.gigabytes_per_second());
             let (label, ops) = (printable(&row.label), abridged(&row.ops));
-            let line = format!("{time:10.3} {share:5.1}% {calls:7} {gflops:8.2} {gigabytes:8.2}  {label:width$}  {ops}");
+            let line =
+                format!("{time:10.3} {share:5.1}% {calls:7} {gflops:8.2} {gigabytes:8.2}  {label:width$}  {ops}");
             writeln!(f, "{}", line.trim_end())?;
         }
         let calls: u64 = rows.iter().map(|row| row.calls).sum();

@@ -151,7 +151,12 @@ impl<'a> Run<'a> {
         let found: Vec<_> = answers.iter().map(Tensor::ty).collect();
         if found != types {
             let list = |types: &[TensorType]| types.iter().map(TensorType::to_string).collect::<Vec<_>>().join(", ");
-            return Err(Error::invalid(format!("{} must give ({}), but gave ({})", op.name(), list(&types), list(&found))));
+            return Err(Error::invalid(format!(
+                "{} must give ({}), but gave ({})",
+                op.name(),
+                list(&types),
+                list(&found)
+            )));
         }
         for ((view, _), tensor) in results.iter().zip(&answers) {
             let located = self.frame.locate(view, &self.values)?;

@@ -143,7 +143,16 @@ pub(super) struct Translator<'a, 's> {
 
 impl<'a, 's> Translator<'a, 's> {
     pub fn new(frame: &'a Frame<'a>, values: &'s mut SymbolValues, scratch: &'s mut Scratch, sink: Sink<'s>) -> Self {
-        Self { frame, values, scratch, sink, loop_depth: 0, hazards: Hazards::default(), batch: Vec::new(), batch_operations: 0 }
+        Self {
+            frame,
+            values,
+            scratch,
+            sink,
+            loop_depth: 0,
+            hazards: Hazards::default(),
+            batch: Vec::new(),
+            batch_operations: 0,
+        }
     }
 
     /// Hands each full batch to the sink, and returns the last.
@@ -155,9 +164,14 @@ impl<'a, 's> Translator<'a, 's> {
     fn steps(&mut self, steps: &'a [Step]) -> Result<()> {
         for step in steps {
             match step {
-                Step::Dispatch(dispatch) => self.dispatch(dispatch).map_err(|error| error.about(&dispatch.info.label))?,
+                Step::Dispatch(dispatch) => {
+                    self.dispatch(dispatch).map_err(|error| error.about(&dispatch.info.label))?
+                }
                 Step::Copy { from, to } => {
-                    self.copy(self.frame.locate(from, self.values)?.region, self.frame.locate(to, self.values)?.region)?;
+                    self.copy(
+                        self.frame.locate(from, self.values)?.region,
+                        self.frame.locate(to, self.values)?.region,
+                    )?;
                 }
                 Step::Repeat { symbol, start, end, next, body } => {
                     let mut counter = Counter::new(symbol, [start, end, next], self.values)?;
@@ -197,7 +211,8 @@ impl<'a, 's> Translator<'a, 's> {
             bytes: operands.iter().map(|operand| operand.view.bytes as u64).sum(),
         };
         let scratch = |bytes| self.scratch.region(&program.device, bytes);
-        let Bindings { layout, regions, words, accesses, staged } = bindings::bind(operands, program.device.profile(), scratch)?;
+        let Bindings { layout, regions, words, accesses, staged } =
+            bindings::bind(operands, program.device.profile(), scratch)?;
         let params = dispatch.params.iter().map(|param| word(param, self.values));
         let launch = Launch {
             info: &dispatch.info,
@@ -226,8 +241,10 @@ impl<'a, 's> Translator<'a, 's> {
             return Ok(None);
         }
         if counts.iter().zip(limits).any(|(&count, limit)| count > limit.into()) {
-            return Err(Error::exhausted(format!("{counts:?} workgroups are needed, but the device allows {limits:?}"))
-                .help("use smaller tensors"));
+            return Err(Error::exhausted(format!(
+                "{counts:?} workgroups are needed, but the device allows {limits:?}"
+            ))
+            .help("use smaller tensors"));
         }
         Ok(Some(counts.map(|count| count as u32)))
     }
@@ -257,7 +274,8 @@ impl<'a, 's> Translator<'a, 's> {
 
     fn push(&mut self, action: Action<'a>, work: Work, accesses: &[Access]) -> Result<()> {
         self.batch_operations = self.batch_operations.saturating_add(work.operations());
-        let is_full = self.batch.len() == BATCH_COMMANDS || self.batch_operations > self.frame.program.device.work_per_batch();
+        let is_full =
+            self.batch.len() == BATCH_COMMANDS || self.batch_operations > self.frame.program.device.work_per_batch();
         if is_full && !self.batch.is_empty() {
             (self.sink)(&self.batch)?;
             self.batch.clear();

@@ -39,7 +39,9 @@ fn check_buffers(plan: &Plan) -> Result<(), String> {
 
 fn check_step(plan: &Plan, step: &Step) -> Result<(), String> {
     match step {
-        Step::Dispatch(dispatch) => check_dispatch(plan, dispatch).map_err(|fault| format!("{}: {fault}", dispatch.info.label)),
+        Step::Dispatch(dispatch) => {
+            check_dispatch(plan, dispatch).map_err(|fault| format!("{}: {fault}", dispatch.info.label))
+        }
         Step::Copy { from, to } => check_view(plan, from, false).and(check_view(plan, to, true)),
         Step::Repeat { .. } => Ok(()),
         Step::While { flag, .. } => check_view(plan, flag, false),
