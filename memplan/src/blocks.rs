@@ -91,17 +91,24 @@ impl Blocks {
         Ok(Some(taken))
     }
 
-    /// The blocks of positive size, in order, as a problem for the solvers.
+    /// The blocks of positive size, as a problem for the solvers.
     pub fn instance(&self, sizes: &[usize]) -> Instance {
         let items = self.shapes.iter().zip(sizes).map(|(shape, &size)| Item { size, ..*shape });
-        Instance::new(items.filter(|item| item.size > 0).collect(), self.boundary)
+        Instance::new(items.zip(0..).filter(|(item, _)| item.size > 0), self.boundary)
+    }
+
+    /// An offset for each block that is right if the block is fixed or empty.
+    pub fn default_offsets(&self) -> Vec<usize> {
+        self.shapes.iter().map(|shape| shape.fixed.unwrap_or(0)).collect()
     }
 
     /// Turns the offsets of the items of [`Self::instance`] into those of all blocks.
-    pub fn spread(&self, sizes: &[usize], item_offsets: &[usize]) -> Vec<usize> {
-        let mut placed = item_offsets.iter().copied();
-        let offset = |(shape, &size): (&Item, _)| if size > 0 { placed.next() } else { shape.fixed }.unwrap_or(0);
-        self.shapes.iter().zip(sizes).map(offset).collect()
+    pub fn spread(&self, instance: &Instance, item_offsets: &[usize]) -> Vec<usize> {
+        let mut offsets = self.default_offsets();
+        for (&block, &offset) in instance.labels.iter().zip(item_offsets) {
+            offsets[block] = offset;
+        }
+        offsets
     }
 
     /// The plan in which the blocks lie at `offsets`. Fails if the arena is too large to address.

@@ -12,7 +12,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// No search: the first heuristic plan.
+    /// No search: the plan of the first heuristic, which is always made.
     pub const HEURISTIC: Self = Self::work(0);
 
     /// Search until the answer is proved, which can take exponential time.
@@ -23,16 +23,21 @@ impl Budget {
         Self { work: steps, time: None }
     }
 
+    /// The budget of one of `count` equal shares.
+    pub(crate) fn share(self, count: u32) -> Self {
+        Self { work: self.work / u64::from(count), time: self.time.map(|limit| limit / count) }
+    }
+
     /// Also stops after `limit`. A plan cut short by the clock depends on the machine's speed.
     pub const fn with_time_limit(self, limit: Duration) -> Self {
         Self { time: Some(limit), ..self }
     }
 }
 
-/// Two million steps: a few milliseconds, for a compiler that plans every program.
+/// A million steps: a few milliseconds, for a compiler that plans every program.
 impl Default for Budget {
     fn default() -> Self {
-        Self::work(2_000_000)
+        Self::work(1_000_000)
     }
 }
 

@@ -3,19 +3,16 @@
 use std::cmp::Reverse;
 
 use crate::budget::Meter;
-use crate::instance::Instance;
+use crate::instance::{Instance, Item};
 use crate::occupancy::Occupancy;
 
 /// How many taken ranges an item steps over, on average, before the search for a gap gives up.
 const PATIENCE: usize = 2000;
 
-/// Large items first, and among equals the long-lived.
-pub(crate) fn by_size(instance: &Instance) -> Vec<usize> {
+/// The items by falling `key`, and among equals by their starts.
+pub(crate) fn descending<K: Ord>(instance: &Instance, mut key: impl FnMut(usize, &Item) -> K) -> Vec<usize> {
     let mut order: Vec<usize> = (0..instance.items.len()).collect();
-    order.sort_by_cached_key(|&id| {
-        let item = &instance.items[id];
-        (Reverse(item.size), Reverse(item.span().len()), item.start)
-    });
+    order.sort_by_cached_key(|&id| Reverse(key(id, &instance.items[id])));
     order
 }
 
@@ -31,6 +28,6 @@ pub(crate) fn first_fit(instance: &Instance, order: &[usize], meter: &mut Meter)
         offsets[id] = item.fixed.unwrap_or_else(|| taken.lowest_free(item, 0, patience));
         taken.insert(item, offsets[id]..offsets[id].saturating_add(instance.padded_size(item)));
     }
-    meter.spend(taken.work);
+    meter.spend(3 * taken.work);
     offsets
 }

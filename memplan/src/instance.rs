@@ -7,7 +7,7 @@ use std::ops::Range;
 pub(crate) const MAX_ARENA: usize = isize::MAX as usize;
 
 /// A rectangle to place.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Item {
     pub start: usize,
     pub end: usize,
@@ -73,10 +73,12 @@ pub(crate) fn compress_time(items: &mut [Item]) -> usize {
     sections
 }
 
-/// Items of positive size over sections `0..sections`.
+/// Items of positive size over sections `0..sections`, sorted, so that the order of the input does not matter.
 #[derive(Clone, Debug)]
 pub(crate) struct Instance {
     pub items: Vec<Item>,
+    /// The label that each item was given with.
+    pub labels: Vec<usize>,
     pub sections: usize,
     pub boundary: Option<usize>,
     /// Every offset is a multiple of this, so an item with another above it takes up a multiple of it too.
@@ -84,10 +86,22 @@ pub(crate) struct Instance {
 }
 
 impl Instance {
-    pub fn new(mut items: Vec<Item>, boundary: Option<usize>) -> Self {
+    pub fn new(labelled: impl Iterator<Item = (Item, usize)>, boundary: Option<usize>) -> Self {
+        let (mut items, labels): (Vec<_>, Vec<_>) = labelled.unzip();
         let sections = compress_time(&mut items);
+        let mut labelled: Vec<_> = items.into_iter().zip(labels).collect();
+        labelled.sort_unstable();
+        let (items, labels): (Vec<_>, Vec<_>) = labelled.into_iter().unzip();
         let grain = items.iter().fold(0, |grain, item| gcd(grain, item.alignment)).max(1);
-        Self { items, sections, boundary, grain }
+        Self { items, labels, sections, boundary, grain }
+    }
+
+    /// A number that divides the height of the best plan.
+    pub fn quantum(&self) -> usize {
+        let lengths = self.items.iter().flat_map(|item| [item.size, item.fixed.unwrap_or(0)]).chain(self.boundary);
+        let quantum = lengths.fold(0, gcd).max(1);
+        let keeps_multiples = |item: &Item| quantum.is_multiple_of(item.alignment) || item.alignment.is_multiple_of(quantum);
+        if self.items.iter().all(keeps_multiples) { quantum } else { 1 }
     }
 
     /// The item's size with the padding after it that no other item can use.

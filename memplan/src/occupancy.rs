@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::instance::Item;
+use crate::segment_tree::{for_each_covering_node, path_to_root};
 
 /// Disjoint address ranges in ascending order. Ranges that touch are merged.
 #[derive(Clone, Default)]
@@ -89,20 +90,3 @@ impl Occupancy {
     }
 }
 
-fn path_to_root(leaf: usize) -> impl Iterator<Item = usize> {
-    (0..=leaf.ilog2()).map(move |level| leaf >> level)
-}
-
-/// Visits the fewest nodes whose sections together are exactly `span`.
-fn for_each_covering_node(leaves: usize, span: Range<usize>, mut visit: impl FnMut(usize)) {
-    let (mut left, mut right) = (span.start + leaves, span.end + leaves);
-    while left < right {
-        if left % 2 == 1 {
-            visit(left);
-        }
-        if right % 2 == 1 {
-            visit(right - 1);
-        }
-        (left, right) = (left.div_ceil(2), right / 2);
-    }
-}

@@ -6,11 +6,52 @@ use std::hash::Hash;
 
 use crate::blocks::Blocks;
 use crate::budget::Meter;
-use crate::solve::pack;
+use crate::instance::MAX_ARENA;
+use crate::optimizer::optimize;
+use crate::probes::far_from;
 use crate::stacking::Stacking;
 use crate::{Budget, DeviceResolvedMemSchema, Problem, Result};
 
+/// Resolving tries every stacking, so there are few.
+const MOST_STACKINGS: usize = 6;
+/// How many sets of sizes other than the hint are planned for, at most.
+const MOST_ATTEMPTS: u32 = 8;
+/// An arena within this fraction of the lower bound is not worth another stacking.
+const TOLERANCE: f64 = 0.003;
+
+/// Sizes of the blocks far from the hint, and how well the schema serves them so far.
+struct Probe {
+    sizes: Vec<usize>,
+    lower_bound: usize,
+    excess: f64,
+    /// Whether a plan has been made for these very sizes.
+    is_settled: bool,
+}
+
 /// A plan for symbolic sizes of type `S`. It is made once, and resolves at any sizes to a valid plan in linear time.
+///
+/// It holds which buffer lies on which in a plan for the hint, and in a few plans for values far from the hint where
+/// that one would waste memory. Resolving lets the buffers settle in each of those orders, and takes the lowest.
+///
+/// ```
+/// use std::convert::Infallible;
+/// use vulkhlo_memplan::{Buffer, DeviceMemSchema, Problem};
+///
+/// // Here a size is a factor and a power of the one symbol, a sequence length.
+/// let size_at = |&(factor, power): &(usize, u32), values: &[usize]| Ok::<_, Infallible>(factor * values[0].pow(power));
+/// let problem = Problem::from_iter([
+///     Some(Buffer::new(0..2, (256, 1))),
+///     Some(Buffer::new(1..3, (4, 2))),
+///     None,
+///     Some(Buffer::new(2..4, (256, 1))),
+/// ]);
+/// let schema = DeviceMemSchema::new(problem, &[128], size_at)?;
+///
+/// let plan = schema.resolve(|size| size_at(size, &[1000]))?;
+/// assert_eq!(plan.memory_size, 256 * 1000 + 4 * 1000 * 1000);
+/// assert_eq!(plan.offsets_by_node[2], None);
+/// # Ok::<(), vulkhlo_memplan::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct DeviceMemSchema<S> {
     problem: Problem<S>,
@@ -46,12 +87,59 @@ impl<S: Eq + Hash> DeviceMemSchema<S> {
         let (representatives, size_classes) = classify_sizes(&problem);
         let mut schema = Self { problem, blocks, representatives, size_classes, stackings: Vec::new() };
         let sizes = schema.block_sizes(|size| size_at(size, hint))?;
-        schema.blocks.place_fixed(&schema.problem, &sizes)?;
-        let offsets = pack(&schema.blocks.instance(&sizes), &mut Meter::new(budget));
-        let offsets = schema.blocks.spread(&sizes, &offsets);
-        schema.blocks.plan(&schema.problem, &sizes, &offsets)?;
-        schema.stackings.push(Stacking::of_plan(&schema.blocks, &sizes, &offsets));
+        let elsewhere = far_from(hint).into_iter().map(|values| schema.block_sizes(|size| size_at(size, &values)));
+        let mut elsewhere: Vec<_> = elsewhere.flatten().filter(|other| *other != sizes).collect();
+        elsewhere.sort_unstable();
+        elsewhere.dedup();
+
+        let at_hint = schema.stacking_for(&sizes, budget.share(if elsewhere.is_empty() { 1 } else { 2 }))?;
+        let probes = elsewhere.into_iter().filter_map(|sizes| schema.probe(sizes, &at_hint)).collect();
+        schema.stackings.push(at_hint);
+        schema.cover(probes, budget.share(2 * MOST_ATTEMPTS));
         Ok(schema)
+    }
+
+    fn stacking_for(&self, sizes: &[usize], budget: Budget) -> Result<Stacking> {
+        self.blocks.place_fixed(&self.problem, sizes)?;
+        let instance = self.blocks.instance(sizes);
+        let offsets = self.blocks.spread(&instance, &optimize(&instance, None, Meter::new(budget)).offsets);
+        self.blocks.plan(&self.problem, sizes, &offsets)?;
+        Ok(Stacking::of_plan(&self.blocks, sizes, &offsets))
+    }
+
+    /// Measures a stacking at `sizes`, unless there can be no plan for them.
+    fn probe(&self, sizes: Vec<usize>, stacking: &Stacking) -> Option<Probe> {
+        let lower_bound = self.blocks.instance(&sizes).lower_bound().max(1);
+        let mut probe = Probe { sizes, lower_bound, excess: 0.0, is_settled: false };
+        probe.excess = self.excess(stacking, &probe)?;
+        Some(probe)
+    }
+
+    /// By what fraction the stacking's height is above the probe's lower bound.
+    fn excess(&self, stacking: &Stacking, probe: &Probe) -> Option<f64> {
+        let mut fixed = self.blocks.place_fixed(&self.problem, &probe.sizes).ok()?;
+        let mut offsets = self.blocks.default_offsets();
+        let height = stacking.settle(&self.blocks, &probe.sizes, fixed.as_mut(), MAX_ARENA, &mut offsets)?;
+        Some(height as f64 / probe.lower_bound as f64 - 1.0)
+    }
+
+    /// Adds stackings, each planned at the probe that those before it serve worst.
+    fn cover(&mut self, mut probes: Vec<Probe>, budget_for_each: Budget) {
+        for _ in 0..MOST_ATTEMPTS {
+            let open = probes.iter_mut().filter(|probe| !probe.is_settled && probe.excess > TOLERANCE);
+            let Some(worst) = open.max_by(|a, b| a.excess.total_cmp(&b.excess)) else { return };
+            worst.is_settled = true;
+            let Ok(stacking) = self.stacking_for(&worst.sizes, budget_for_each) else { continue };
+            if self.excess(&stacking, worst).is_some_and(|excess| excess < worst.excess - TOLERANCE) {
+                for probe in &mut probes {
+                    probe.excess = self.excess(&stacking, probe).map_or(probe.excess, |new| new.min(probe.excess));
+                }
+                self.stackings.push(stacking);
+            }
+            if self.stackings.len() == MOST_STACKINGS {
+                return;
+            }
+        }
     }
 }
 
@@ -65,7 +153,7 @@ impl<S> DeviceMemSchema<S> {
     pub fn resolve<E: Display>(&self, size_of: impl FnMut(&S) -> Result<usize, E>) -> Result<DeviceResolvedMemSchema> {
         let sizes = self.block_sizes(size_of)?;
         let mut fixed = self.blocks.place_fixed(&self.problem, &sizes)?;
-        let mut best: Vec<usize> = self.blocks.shapes.iter().map(|shape| shape.fixed.unwrap_or(0)).collect();
+        let mut best = self.blocks.default_offsets();
         let mut trial = best.clone();
         let mut limit = usize::MAX;
         for stacking in &self.stackings {

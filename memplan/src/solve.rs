@@ -2,9 +2,8 @@
 
 use crate::blocks::Blocks;
 use crate::budget::Meter;
-use crate::first_fit::{by_size, first_fit};
-use crate::instance::Instance;
-use crate::{Budget, DeviceResolvedMemSchema, Problem, Result};
+use crate::optimizer::{Packing, optimize};
+use crate::{Budget, DeviceResolvedMemSchema, Error, Problem, Result};
 
 /// A plan, and how good it is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,25 +25,30 @@ impl Solution {
 }
 
 impl Problem {
-    /// The smallest plan that can be found within `budget`.
+    /// The smallest plan that can be found within `budget`. Returns as soon as a plan is proved to be the best.
     pub fn minimize(&self, budget: Budget) -> Result<Solution> {
-        let mut meter = Meter::new(budget);
+        self.solve(None, budget)
+    }
+
+    /// The first plan found whose arena is within `capacity`.
+    ///
+    /// Otherwise [`Error::CapacityNotMet`] says whether none exists or the budget ran out, and holds the best plan.
+    pub fn fit(&self, capacity: usize, budget: Budget) -> Result<Solution> {
+        let best = self.solve(Some(capacity), budget)?;
+        if best.plan.memory_size > capacity {
+            return Err(Error::CapacityNotMet { capacity, proved: best.lower_bound > capacity, best: Box::new(best) });
+        }
+        Ok(best)
+    }
+
+    fn solve(&self, capacity: Option<usize>, budget: Budget) -> Result<Solution> {
+        let meter = Meter::new(budget);
         let blocks = Blocks::new(self)?;
         let sizes = blocks.sizes(|node| self.buffer(node).map_or(0, |buffer| buffer.size));
         blocks.place_fixed(self, &sizes)?;
         let instance = blocks.instance(&sizes);
-        let offsets = pack(&instance, &mut meter);
-        let plan = blocks.plan(self, &sizes, &blocks.spread(&sizes, &offsets))?;
-        Ok(Solution { plan, lower_bound: instance.lower_bound(), work: meter.spent() })
+        let Packing { offsets, lower_bound, work } = optimize(&instance, capacity, meter);
+        let plan = blocks.plan(self, &sizes, &blocks.spread(&instance, &offsets))?;
+        Ok(Solution { plan, lower_bound, work })
     }
-}
-
-pub(crate) fn pack(instance: &Instance, meter: &mut Meter) -> Vec<usize> {
-    let mut order = by_size(instance);
-    let first = first_fit(instance, &order, meter);
-    if instance.height(&first) == instance.lower_bound() || meter.is_exhausted() {
-        return first;
-    }
-    order.sort_by_key(|&id| std::cmp::Reverse(instance.items[id].span().len()));
-    std::cmp::min_by_key(first, first_fit(instance, &order, meter), |offsets| instance.height(offsets))
 }
