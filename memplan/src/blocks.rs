@@ -113,13 +113,13 @@ impl Blocks {
 
     /// The plan in which the blocks lie at `offsets`. Fails if the arena is too large to address.
     pub fn plan<S>(&self, problem: &Problem<S>, sizes: &[usize], offsets: &[usize]) -> Result<DeviceResolvedMemSchema> {
-        let mut memory_size = 0;
-        for (block, (&size, offset)) in sizes.iter().zip(offsets).enumerate().filter(|(_, (size, _))| **size > 0) {
-            memory_size = memory_size.max(offset.saturating_add(size));
-            if memory_size > MAX_ARENA {
-                let reason = format!("with its {size} bytes the arena overflows the limit of {MAX_ARENA} bytes");
-                return Err(problem.error(self.roots[block], reason));
-            }
+        let end = |block: usize| if sizes[block] > 0 { offsets[block].saturating_add(sizes[block]) } else { 0 };
+        let memory_size = (0..sizes.len()).map(end).max().unwrap_or(0);
+        if memory_size > MAX_ARENA {
+            let overflowing = (0..sizes.len()).filter(|&block| end(block) > MAX_ARENA);
+            let block = overflowing.min_by_key(|&block| std::cmp::Reverse(sizes[block])).unwrap_or(0);
+            let reason = format!("with its {} bytes the arena overflows the limit of {MAX_ARENA} bytes", sizes[block]);
+            return Err(problem.error(self.roots[block], reason));
         }
         let offset = |member: &Option<Member>| member.map(|member| offsets[member.block] + member.displacement);
         Ok(DeviceResolvedMemSchema { offsets_by_node: self.members.iter().map(offset).collect(), memory_size })
@@ -138,7 +138,7 @@ fn follow_aliases<S>(problem: &Problem<S>) -> Result<(Vec<Option<Member>>, Vec<u
     for (first, _) in problem.buffers() {
         let mut node = first;
         let mut target = loop {
-            if let Some(member) = members[node] {
+            if let Some(&Some(member)) = members.get(node) {
                 break member;
             }
             let Some(Buffer { alias: Some((next, displacement)), lifetime, .. }) = problem.buffer(node) else {

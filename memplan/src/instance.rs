@@ -100,7 +100,8 @@ impl Instance {
     pub fn quantum(&self) -> usize {
         let lengths = self.items.iter().flat_map(|item| [item.size, item.fixed.unwrap_or(0)]).chain(self.boundary);
         let quantum = lengths.fold(0, gcd).max(1);
-        let keeps_multiples = |item: &Item| quantum.is_multiple_of(item.alignment) || item.alignment.is_multiple_of(quantum);
+        let keeps_multiples =
+            |item: &Item| quantum.is_multiple_of(item.alignment) || item.alignment.is_multiple_of(quantum);
         if self.items.iter().all(keeps_multiples) { quantum } else { 1 }
     }
 

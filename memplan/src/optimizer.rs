@@ -130,12 +130,14 @@ impl Optimizer<'_> {
         let stop = self.meter.spent().saturating_add(allowance);
         while self.may_work_until(stop) {
             let urgency = self.urgency.clone();
-            let priority = |id: usize, item: &Item| (item.size as f64 * item.span().len() as f64 * urgency[id]).to_bits();
+            let priority =
+                |id: usize, item: &Item| (item.size as f64 * item.span().len() as f64 * urgency[id]).to_bits();
             let Some(offsets) = self.build_bottom_up(priority) else { return };
             let limit = self.goal().midpoint(self.height);
             for ((item, offset), urgency) in self.instance.items.iter().zip(offsets).zip(&mut self.urgency) {
                 let sticks_out = offset.saturating_add(item.size) > limit;
-                *urgency = if sticks_out { *urgency * (1.0 + 2.0 * self.random.fraction()) } else { 0.98 * *urgency + 0.02 };
+                *urgency =
+                    if sticks_out { *urgency * (1.0 + 2.0 * self.random.fraction()) } else { 0.98 * *urgency + 0.02 };
             }
         }
     }

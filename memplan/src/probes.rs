@@ -27,7 +27,8 @@ pub(crate) fn far_from(hint: &[usize]) -> Vec<Vec<usize>> {
 /// A hint of 0 or 1 says little about how large the symbol may get, so the large scales start from 8.
 fn scales(value: usize) -> Vec<usize> {
     let base = value.max(8);
-    let mut scales = vec![1, (value / 16).max(1), (value / 4).max(1), value, base.saturating_mul(4), base.saturating_mul(32)];
+    let mut scales =
+        vec![1, (value / 16).max(1), (value / 4).max(1), value, base.saturating_mul(4), base.saturating_mul(32)];
     scales.sort_unstable();
     scales.dedup();
     scales

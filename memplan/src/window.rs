@@ -25,7 +25,8 @@ impl Window {
         let sections = sections_around(whole, centre, size);
         let touches = |item: &Item| item.start < sections.end && sections.start < item.end;
         let spans = |item: &Item| item.start <= sections.start && sections.end <= item.end;
-        let clip = |item: &Item| Item { start: item.start.max(sections.start), end: item.end.min(sections.end), ..*item };
+        let clip =
+            |item: &Item| Item { start: item.start.max(sections.start), end: item.end.min(sections.end), ..*item };
         let inner = whole.items.iter().zip(0..).filter(|(item, _)| touches(item) && !spans(item));
         let inner = Instance::new(inner.map(|(item, id)| (clip(item), id)), None);
 

@@ -141,3 +141,62 @@ fn luby(mut index: u64) -> u64 {
     }
     index.div_ceil(2)
 }
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+    use crate::instance::Item;
+    use crate::{Budget, Buffer, DeviceResolvedMemSchema, Problem};
+
+    /// Tiles a rectangle from the bottom up, so that a plan of `height` exists and has almost no room to spare.
+    fn planted(rng: &mut Rng, height: usize, boundary: Option<usize>) -> Instance {
+        let mut skyline = [0; 14];
+        let mut items = Vec::new();
+        while let Some((start, &offset)) = skyline.iter().enumerate().min_by_key(|(_, top)| **top)
+            && offset < height
+        {
+            let level = skyline[start..].iter().take_while(|&&top| top == offset).count();
+            let end = start + rng.usize(1..=level.min(6));
+            let room = boundary.map_or(height, |boundary| boundary - offset % boundary).min(height - offset);
+            let size = rng.usize(2..=7).min(room);
+            skyline[start..end].fill(offset + size);
+            let alignment = rng.choice([1, 1, 2, 4]).filter(|alignment| offset % alignment == 0).unwrap_or(1);
+            if rng.usize(..20) > 0 {
+                items.push(Item { start, end, size, alignment, fixed: (rng.usize(..30) == 0).then_some(offset) });
+            }
+        }
+        Instance::new(items.into_iter().zip(0..), boundary)
+    }
+
+    /// The heuristics solve most small problems, so the search is also tested alone: a wrong nogood would refute these.
+    #[test]
+    fn planted_plans_are_never_refuted() {
+        let mut restarts = 0;
+        for seed in 0..1500 {
+            let rng = &mut Rng::with_seed(seed);
+            let (height, boundary) = (rng.usize(12..28), rng.bool().then_some(12));
+            let instance = planted(rng, height, boundary);
+            let mut search = Search::new(&instance, height, seed);
+            let Outcome::Found(offsets) = search.run(u64::MAX, &mut Meter::new(Budget::UNLIMITED)) else {
+                panic!("seed {seed} was refuted");
+            };
+            restarts += search.restarts - 1;
+
+            let buffer = |item: &Item| Buffer {
+                fixed_offset: item.fixed,
+                ..Buffer::new(item.span(), item.size).aligned(item.alignment)
+            };
+            let problem = Problem { nodes: instance.items.iter().map(buffer).map(Some).collect(), boundary };
+            let offsets_by_node = offsets.into_iter().map(Some).collect();
+            problem.check(&DeviceResolvedMemSchema { offsets_by_node, memory_size: height }).unwrap();
+        }
+        assert!(restarts >= 20, "only {restarts} restarts were exercised");
+    }
+
+    #[test]
+    fn luby_sequence() {
+        assert_eq!((1..=15).map(luby).collect::<Vec<_>>(), [1, 1, 2, 1, 1, 2, 4, 1, 1, 2, 1, 1, 2, 4, 8]);
+    }
+}

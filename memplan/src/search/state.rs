@@ -26,11 +26,22 @@ enum Event {
     /// A choice.
     Placed(usize),
     /// The item's bound rose from `old`, as it was found to lie at or above `floor`.
-    Raised { item: usize, old: usize, floor: usize, cause: Cause },
+    Raised {
+        item: usize,
+        old: usize,
+        floor: usize,
+        cause: Cause,
+    },
     BeganWaiting(usize),
-    EndedWaiting { item: usize, wait: usize },
+    EndedWaiting {
+        item: usize,
+        wait: usize,
+    },
     /// The part on top of the stack was replaced by `pieces` others, none if it was complete.
-    Split { part: Range<usize>, pieces: usize },
+    Split {
+        part: Range<usize>,
+        pieces: usize,
+    },
 }
 
 pub(super) struct State {

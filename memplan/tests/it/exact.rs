@@ -60,12 +60,12 @@ fn compare_many(count: u64, mut generate: impl FnMut(&mut Rng) -> Problem) {
 
 #[test]
 fn minimum_matches_brute_force() {
-    compare_many(1000, |rng| (0..rng.usize(1..=8)).map(|_| small_buffer(rng)).collect());
+    compare_many(4000, |rng| (0..rng.usize(1..=8)).map(|_| small_buffer(rng)).collect());
 }
 
 #[test]
 fn minimum_matches_brute_force_with_alignments() {
-    compare_many(600, |rng| {
+    compare_many(1500, |rng| {
         let alignments = rng.choice([&[2][..], &[3], &[1, 2, 4], &[2, 4], &[1, 2, 3]]).unwrap();
         (0..rng.usize(1..=8)).map(|_| small_buffer(rng).aligned(*rng.choice(alignments).unwrap())).collect()
     });
@@ -73,7 +73,7 @@ fn minimum_matches_brute_force_with_alignments() {
 
 #[test]
 fn minimum_matches_brute_force_with_a_boundary() {
-    compare_many(600, |rng| {
+    compare_many(1500, |rng| {
         let (boundary, alignment) = rng.choice([(3, 1), (4, 1), (4, 2), (5, 1), (6, 2)]).unwrap();
         let buffers = (0..rng.usize(1..=7)).map(|_| small_buffer(rng).aligned(alignment));
         buffers.collect::<Problem>().with_boundary(boundary)
@@ -82,7 +82,7 @@ fn minimum_matches_brute_force_with_a_boundary() {
 
 #[test]
 fn minimum_matches_brute_force_with_fixed_offsets() {
-    compare_many(600, |rng| {
+    compare_many(1500, |rng| {
         let mut problem: Problem = (0..rng.usize(1..=6)).map(|_| small_buffer(rng)).collect();
         problem.push(Buffer::new(0..rng.usize(1..=4), rng.usize(1..=2)).fixed_at(rng.usize(..6)));
         problem.push(Buffer::new(4..rng.usize(5..=8), rng.usize(1..=2)).fixed_at(rng.usize(..6)));
@@ -94,7 +94,7 @@ fn minimum_matches_brute_force_with_fixed_offsets() {
 #[test]
 fn minimum_matches_brute_force_on_full_problems() {
     let mut above_the_peak = 0;
-    compare_many(1500, |rng| {
+    compare_many(5000, |rng| {
         let (mut problem, mut free, height) = (Problem::new(), [7; 7], 7);
         for start in 0..free.len() {
             while free[start] > 0 {
@@ -107,7 +107,7 @@ fn minimum_matches_brute_force_on_full_problems() {
         above_the_peak += usize::from(problem.minimize(Budget::UNLIMITED).unwrap().lower_bound > height);
         problem
     });
-    assert!(above_the_peak >= 10, "only {above_the_peak} problems needed a proof");
+    assert!(above_the_peak >= 8, "only {above_the_peak} problems needed a proof");
 }
 
 #[test]

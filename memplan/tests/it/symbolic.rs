@@ -30,7 +30,8 @@ fn random_schemas_are_valid_at_any_sizes() {
     for seed in 0..300 {
         let rng = &mut Rng::with_seed(seed);
         let hint = [rng.usize(..8), rng.usize(..8)];
-        let schema = DeviceMemSchema::with_budget(random_problem(rng), &hint, Budget::work(100_000), Monomial::at).unwrap();
+        let schema =
+            DeviceMemSchema::with_budget(random_problem(rng), &hint, Budget::work(100_000), Monomial::at).unwrap();
         for _ in 0..30 {
             let values = [(); 2].map(|()| rng.usize(..8) << rng.usize(..8));
             let plan = schema.resolve(|size| size.at(&values)).unwrap();
