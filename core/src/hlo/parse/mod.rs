@@ -13,11 +13,11 @@ use std::sync::Arc;
 use vulkhlo_proto::xla::device_assignment_proto::ComputationDevice;
 use vulkhlo_proto::xla::hlo_buffer_donor_proto::BufferDonorEntryProto;
 use vulkhlo_proto::xla::hlo_input_output_alias_proto::AliasEntryProto;
-use vulkhlo_proto::xla::{DeviceAssignmentProto, HloInstructionProto, HloModuleProto, Kind};
+use vulkhlo_proto::xla::{DeviceAssignmentProto, HloInstructionProto, HloModuleProto, Kind, ShapeProto};
 
 pub(super) use self::cursor::Cursor;
 use super::Sink;
-use crate::{Error, Result, limits};
+use crate::{Error, Result, Span, limits};
 
 /// Attributes of a module that say nothing about its results.
 const MODULE_HINTS: &[&str] = &[
@@ -38,7 +38,15 @@ const DEBUG_TABLES: &[&str] = &["FileNames", "FunctionNames", "FileLocations", "
 /// Sends the computations of `text` to `sink`, and gives the module without them.
 pub(super) fn module(text: &str, file: Option<Arc<str>>, sink: &mut dyn Sink) -> Result<HloModuleProto> {
     let cursor = Cursor::new(text, file, "//");
-    let mut parser = Parser { cursor, sink, computations: HashMap::new(), values: HashMap::new(), last_id: 0 };
+    let mut parser = Parser {
+        cursor,
+        sink,
+        computations: HashMap::new(),
+        values: HashMap::new(),
+        tuples: HashMap::new(),
+        members: HashMap::new(),
+        last_id: 0,
+    };
     parser.module().map_err(|error| error.at(&parser.cursor.span()))
 }
 
@@ -48,6 +56,9 @@ struct Parser<'a> {
     computations: HashMap<&'a str, i64>,
     /// The instructions of the current computation.
     values: HashMap<&'a str, i64>,
+    /// The shapes of those that are tuples, and the members that operands such as `%x#1` have taken from them.
+    tuples: HashMap<i64, Vec<ShapeProto>>,
+    members: HashMap<(i64, usize), i64>,
     last_id: i64,
 }
 
@@ -113,7 +124,7 @@ impl<'a> Parser<'a> {
         self.cursor.expect("{")?;
         let id = self.computations.len() as i64 + 1;
         self.sink.begin(name, id, span)?;
-        self.values = HashMap::new();
+        (self.values, self.tuples, self.members) = Default::default();
         let mut root = None;
         while self.values.is_empty() || !self.cursor.eat("}") {
             let start = self.cursor.offset();
@@ -143,8 +154,7 @@ impl<'a> Parser<'a> {
         let (start, span) = (self.cursor.offset(), self.cursor.span());
         let name = self.name("an instruction")?;
         self.cursor.expect("=")?;
-        self.last_id += 1;
-        let mut instruction = HloInstructionProto { name: name.into(), id: self.last_id, ..Default::default() };
+        let mut instruction = HloInstructionProto { name: name.into(), ..Default::default() };
         instruction.shape = self.optional_shape()?;
         let opcode_start = self.cursor.offset();
         let opcode = self.cursor.word("an opcode")?;
@@ -160,10 +170,44 @@ impl<'a> Parser<'a> {
         }
         self.cursor.expect(")")?;
         self.attributes(attributes, &mut instruction)?;
-        if self.values.insert(name, instruction.id).is_some() {
+        let id = self.send(&mut instruction, span)?;
+        if self.values.insert(name, id).is_some() {
             return Err(self.cursor.error_at(start, format!("%{name} is defined twice")));
         }
-        self.sink.instruction(&instruction, span)
+        Ok(())
+    }
+
+    /// Numbers an instruction and hands it on.
+    fn send(&mut self, instruction: &mut HloInstructionProto, span: Span) -> Result<i64> {
+        self.last_id += 1;
+        instruction.id = self.last_id;
+        self.sink.instruction(instruction, span)?;
+        if let Some(shape) = instruction.shape.take().filter(|shape| !shape.tuple_shapes.is_empty()) {
+            self.tuples.insert(instruction.id, shape.tuple_shapes);
+        }
+        Ok(instruction.id)
+    }
+
+    /// The `get-tuple-element` that an index after `#` stands for.
+    fn member(&mut self, name: &str, tuple: i64) -> Result<i64> {
+        let (start, span) = (self.cursor.offset(), self.cursor.span());
+        let index = self.cursor.integer()?;
+        if let Some(&id) = self.members.get(&(tuple, index)) {
+            return Ok(id);
+        }
+        let shape = self.tuples.get(&tuple).and_then(|members| members.get(index));
+        let shape = shape.ok_or_else(|| self.cursor.error_at(start, format!("%{name} has no member {index}")))?;
+        let mut instruction = HloInstructionProto {
+            name: format!("member.{}", self.last_id),
+            opcode: "get-tuple-element".into(),
+            shape: Some(shape.clone()),
+            operand_ids: vec![tuple],
+            tuple_index: index as i64,
+            ..Default::default()
+        };
+        let id = self.send(&mut instruction, span)?;
+        self.members.insert((tuple, index), id);
+        Ok(id)
     }
 
     fn operands(&mut self) -> Result<Vec<i64>> {
@@ -176,12 +220,16 @@ impl<'a> Parser<'a> {
             let start = self.cursor.offset();
             let name = self.name("an operand")?;
             let undefined = || self.cursor.error_at(start, format!("%{name} is not defined before it is used"));
-            operands.push(*self.values.get(name).ok_or_else(undefined)?);
+            let mut id = *self.values.get(name).ok_or_else(undefined)?;
+            while self.cursor.eat("#") {
+                id = self.member(name, id)?;
+            }
+            operands.push(id);
         }
         Ok(operands)
     }
 
-    fn optional_shape(&mut self) -> Result<Option<vulkhlo_proto::xla::ShapeProto>> {
+    fn optional_shape(&mut self) -> Result<Option<ShapeProto>> {
         let start = self.cursor.offset();
         let word = self.cursor.take_word();
         let is_shape = self.cursor.peek() == Some(if word.is_empty() { b'(' } else { b'[' });
