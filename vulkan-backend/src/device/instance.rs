@@ -17,6 +17,8 @@ pub(super) struct Instance {
     pub entry: ash::Entry,
     pub raw: ash::Instance,
     pub api_version: u32,
+    /// The version of Vulkan that the validation layers know, if they are on.
+    pub validation_version: Option<u32>,
 }
 
 impl Instance {
@@ -73,7 +75,11 @@ impl Instance {
             unsafe { ext::debug_utils::Instance::new(&entry, &raw).create_debug_utils_messenger(&info, None) }
                 .map_err(failed)?;
         }
-        Ok(Self { entry, raw, api_version })
+        // SAFETY: this query has no preconditions.
+        let installed = validate.then(|| unsafe { entry.enumerate_instance_layer_properties() }).transpose();
+        let mut installed = installed.map_err(failed)?.into_iter().flatten();
+        let validation = installed.find(|layer| layer.layer_name_as_c_str() == Ok(VALIDATION_LAYER));
+        Ok(Self { entry, raw, api_version, validation_version: validation.map(|layer| layer.spec_version) })
     }
 }
 

@@ -94,6 +94,7 @@ const NARROW_TYPES: Extension = (khr::shader_float16_int8::NAME, vk::API_VERSION
 const MEMORY_MODEL: Extension = (khr::vulkan_memory_model::NAME, vk::API_VERSION_1_2);
 const SUBGROUP_SIZE: Extension = (ext::subgroup_size_control::NAME, vk::API_VERSION_1_3);
 const MATRICES: Extension = (khr::cooperative_matrix::NAME, NEVER);
+const MATRICES_PUBLISHED: u32 = vk::make_api_version(0, 1, 3, 255);
 /// A device that offers this one demands that it be enabled.
 const PORTABILITY: Extension = (khr::portability_subset::NAME, NEVER);
 
@@ -205,7 +206,9 @@ impl Physical {
             computing.min_by_key(|(_, family)| family.queue_flags.contains(vk::QueueFlags::GRAPHICS))?;
 
         let (mut features, mut properties) = (Features::default(), Properties { core, ..Default::default() });
-        let mut chain = features.chain(&offer, offer.has(MATRICES));
+        // Validation layers object to extensions that are newer than they are.
+        let is_known = instance.validation_version.is_none_or(|version| version >= MATRICES_PUBLISHED);
+        let mut chain = features.chain(&offer, offer.has(MATRICES) && is_known);
         // SAFETY: the chains hold only structures that the device knows.
         unsafe {
             vulkan.get_physical_device_features2(raw, &mut chain);
