@@ -1,0 +1,3 @@
+//! Tests of the back end on a Vulkan device.
+
+mod runtime;

@@ -1,0 +1,10 @@
+//! The runtime, on plans that are written by hand or at random, under the validation layers.
+
+mod caching;
+mod control;
+mod faults;
+mod memory;
+mod model;
+mod profile;
+mod random;
+mod support;
