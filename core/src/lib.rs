@@ -13,6 +13,8 @@ pub mod interpreter;
 pub mod ir;
 pub mod limits;
 #[doc(hidden)]
+pub mod stablehlo;
+#[doc(hidden)]
 pub mod read;
 pub mod passes;
 

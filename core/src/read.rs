@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::ir::Module;
-use crate::{Error, Result, hlo};
+use crate::{Error, Result, hlo, stablehlo};
 
 /// Files that people pass for a module by mistake: how each begins, what it is, and what to do.
 const MISTAKES: &[(&[u8], &str, &str)] = &[
@@ -125,23 +125,4 @@ pub fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>> {
     };
     let characters = char::decode_utf16(units.iter().copied().map(unit));
     Ok(characters.map(|character| character.unwrap_or(char::REPLACEMENT_CHARACTER)).collect())
-}
-
-/// Stands in until the StableHLO readers exist.
-mod stablehlo {
-    use super::{Error, Module, Result};
-
-    pub fn is_bytecode(bytes: &[u8]) -> bool {
-        bytes.starts_with(b"ML\xefR")
-    }
-    pub fn is_exported(_: &[u8]) -> bool {
-        false
-    }
-    pub fn read_bytecode(_: &[u8]) -> Result<Module> {
-        Err(Error::unsupported("StableHLO is not supported yet"))
-    }
-    pub use read_bytecode as read_exported;
-    pub fn read_text(text: &str, _: &str) -> Result<Module> {
-        read_bytecode(text.as_bytes())
-    }
 }
