@@ -1,5 +1,8 @@
 //! XLA programs in pure Rust.
 
+mod api;
+#[doc(hidden)]
+pub mod atomic_file;
 #[doc(hidden)]
 pub mod collectives;
 mod custom_call;
@@ -9,6 +12,9 @@ mod expand;
 pub mod hlo;
 #[doc(hidden)]
 pub mod interpreter;
+#[cfg(feature = "tensor-files")]
+#[doc(hidden)]
+pub mod files;
 #[doc(hidden)]
 pub mod ir;
 pub mod limits;
@@ -18,6 +24,7 @@ pub mod stablehlo;
 pub mod read;
 pub mod passes;
 
+pub use api::*;
 pub use error::{Error, ErrorKind, Result, Span};
 pub use half::{bf16, f16};
 pub use ir::{Dim, Symbol, SymbolValues};

@@ -1,0 +1,124 @@
+//! `vulkhlo bench`.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use vulkhlo::{DeviceOptions, PjRtBuffer, PjRtLoadedExecutable, Result, Signature, SymbolValues, XlaComputation};
+use vulkhlo_core::collectives::Alone;
+use vulkhlo_core::ir::{Tensor, TensorType};
+
+use crate::inputs;
+use crate::options::{DeviceChoice, parse_sizes};
+
+/// Unless `--runs` is given, a module runs this many times at least, and until this much time has passed.
+const LEAST_RUNS: usize = 3;
+const LEAST_TIME: Duration = Duration::from_secs(1);
+
+/// Times a module: its first result, and whole executions with the inputs already on the device
+#[derive(clap::Args)]
+pub struct Bench {
+    /// The module, as for `run`
+    module: PathBuf,
+
+    /// The inputs, as for `run`. Without them, floats are random and integers are 0
+    #[arg(long, short, value_name = "FILE")]
+    inputs: Vec<PathBuf>,
+
+    /// Symbolic sizes, if no inputs are given
+    #[arg(long, value_name = "NAME=SIZE,...", value_parser = parse_sizes, conflicts_with = "inputs")]
+    set: Option<SymbolValues>,
+
+    /// What computes
+    #[arg(long, value_enum, default_value_t = DeviceChoice::Auto)]
+    device: DeviceChoice,
+
+    /// How many executions to time [default: as many as take a second, and 3 at least]
+    #[arg(long, value_name = "N")]
+    runs: Option<std::num::NonZeroUsize>,
+
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Bench {
+    pub fn execute(self) -> Result<()> {
+        let mut options = DeviceOptions::from_env()?;
+        options.cache_dir = None;
+        let client = self.device.client_with(&options)?;
+
+        // The first result's clock stops only while the inputs are read and copied to the device.
+        let (computation, reading) = timed(|| XlaComputation::from_file(&self.module))?;
+        let signature = Signature::of(computation.module()?);
+        let tensors = self.arguments(&signature)?;
+        let sizes = inputs::check(&tensors, &signature)?;
+        let (executable, compiling) = timed(|| client.compile(&computation))?;
+        executable.check_runs_alone()?;
+        let buffers = inputs::upload(tensors, executable.device())?;
+        let first_result = reading + compiling + time_execution(&executable, &buffers)?;
+
+        let (mut times, start) = (Vec::new(), Instant::now());
+        while self.runs.map_or(times.len() < LEAST_RUNS || start.elapsed() < LEAST_TIME, |n| times.len() < n.get()) {
+            times.push(time_execution(&executable, &buffers)?);
+        }
+        times.sort();
+
+        let (min, median) = (milliseconds(times[0]), milliseconds(times[times.len() / 2]));
+        let (device, first_result) = (executable.device().kind(), milliseconds(first_result));
+        if !self.json {
+            return crate::print(format!(
+                "device        {device}\nfirst result  {first_result:.3} ms\n\
+                 execution     {min:.3} ms at best, {median:.3} ms median, of {} runs\n",
+                times.len()
+            ));
+        }
+        let vulkan = executable.vulkan()?;
+        let report = serde_json::json!({
+            "version": 1,
+            "module": computation.name(),
+            "device": device,
+            "first_result_ms": first_result,
+            "min_ms": min,
+            "median_ms": median,
+            "runs": times.len(),
+            "kernels": vulkan.as_ref().map(|vulkan| vulkan.kernel_count()),
+            "arena_bytes": vulkan.map(|vulkan| vulkan.arena_bytes(&sizes)).transpose()?,
+        });
+        crate::print(format!("{report}\n"))
+    }
+
+    fn arguments(&self, signature: &Signature) -> Result<Vec<Tensor>> {
+        if !self.inputs.is_empty() {
+            return inputs::read(&self.inputs, signature);
+        }
+        let (sizes, mut random) = (self.set.clone().unwrap_or_default(), fastrand::Rng::with_seed(0));
+        signature.inputs.iter().map(|input| made_up(&input.ty, &sizes, &mut random)).collect()
+    }
+}
+
+/// Floats spread evenly from -1 to 1, or else zeros, which are valid as indices.
+fn made_up(ty: &TensorType, sizes: &SymbolValues, random: &mut fastrand::Rng) -> Result<Tensor> {
+    let dims = ty.eval(sizes).map_err(|error| error.help("give --inputs, or the sizes with --set NAME=SIZE"))?;
+    let (mut tensor, part) = (Tensor::zeros(ty.element, dims)?, ty.element.real());
+    if let Some(format) = part.format() {
+        for bytes in tensor.data_mut::<u8>().chunks_exact_mut(part.bytes()) {
+            bytes.copy_from_slice(&format.encode(random.f64() * 2.0 - 1.0).to_le_bytes()[..part.bytes()]);
+        }
+    }
+    Ok(tensor)
+}
+
+/// One whole execution. Nothing is donated, so that each starts from the same inputs.
+fn time_execution(executable: &PjRtLoadedExecutable, buffers: &[PjRtBuffer]) -> Result<Duration> {
+    let arguments: Vec<_> = buffers.iter().collect();
+    timed(|| executable.run(executable.device(), &arguments, &|_| false, &mut Alone)).map(|(_, time)| time)
+}
+
+fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {
+    let start = Instant::now();
+    work().map(|result| (result, start.elapsed()))
+}
+
+fn milliseconds(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e6
+}

@@ -1,0 +1,119 @@
+//! `vulkhlo inspect`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use vulkhlo::{Dim, Error, Result, Signature, Symbol, SymbolValues, XlaComputation};
+use vulkhlo_core::atomic_file::write_bytes_atomically;
+use vulkhlo_core::ir::Module;
+
+use crate::options::{DeviceChoice, parse_sizes};
+
+/// Shows a module's inputs, outputs, ops, kernels and arena, or converts it to another format
+#[derive(clap::Args)]
+pub struct Inspect {
+    /// The module, as for `run`
+    module: PathBuf,
+
+    /// What to compile it for
+    #[arg(long, value_enum, default_value_t = DeviceChoice::Auto)]
+    device: DeviceChoice,
+
+    /// Symbolic sizes, for the arena
+    #[arg(long, value_name = "NAME=SIZE,...", value_parser = parse_sizes)]
+    set: Option<SymbolValues>,
+
+    /// Draw the arena, as time against address
+    #[arg(long, value_name = "FILE.svg")]
+    svg: Option<PathBuf>,
+
+    /// Print the module in this format, and nothing else
+    #[arg(long, value_enum, value_name = "FORMAT", conflicts_with_all = ["set", "svg"])]
+    emit: Option<Emit>,
+
+    /// The file for what --emit prints
+    #[arg(long, short, value_name = "FILE", requires = "emit")]
+    output: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Emit {
+    /// HLO text
+    Hlo,
+    /// An HloModuleProto
+    Pb,
+    /// An HloModuleProto in protobuf's text format
+    Pbtxt,
+    /// StableHLO text
+    Stablehlo,
+}
+
+impl Inspect {
+    pub fn execute(self) -> Result<()> {
+        let computation = XlaComputation::from_file(&self.module)?;
+        match self.emit {
+            Some(format) => self.convert(&computation, format),
+            None => self.describe(&computation),
+        }
+    }
+
+    fn convert(&self, computation: &XlaComputation, format: Emit) -> Result<()> {
+        let proto = computation.proto();
+        let bytes = match format {
+            Emit::Hlo => proto.to_string()?.into_bytes(),
+            Emit::Pb => proto.to_bytes()?,
+            Emit::Pbtxt => proto.to_pbtxt()?.into_bytes(),
+            Emit::Stablehlo => proto.to_stablehlo_string()?.into_bytes(),
+        };
+        self.output.as_ref().map_or_else(|| crate::print(&bytes), |path| write_bytes_atomically(path, &bytes))
+    }
+
+    fn describe(&self, computation: &XlaComputation) -> Result<()> {
+        let module = computation.module()?;
+        let signature = Signature::of(module);
+        describe_module(module, &signature)?;
+
+        let executable = self.device.client()?.compile(computation)?;
+        row("device", executable.device().kind())?;
+        let Some(vulkan) = executable.vulkan()? else {
+            let no_arena = Error::invalid("the interpreter has no arena to draw").help("use --device vulkan");
+            return if self.svg.is_some() { Err(no_arena) } else { Ok(()) };
+        };
+        row("kernels", format_args!("{}, in {} dispatches", vulkan.kernel_count(), vulkan.dispatch_count()))?;
+
+        let sizes = self.set.clone().unwrap_or_default();
+        let symbols: BTreeSet<_> = signature.inputs.iter().flat_map(|i| &i.ty.dims).flat_map(Dim::symbols).collect();
+        let unset: Vec<_> = symbols.iter().filter(|symbol| sizes.get(symbol).is_none()).map(Symbol::name).collect();
+        if !unset.is_empty() && self.svg.is_none() {
+            return row("arena", format_args!("depends on {}: give --set", unset.join(", ").escape_debug()));
+        }
+        row("arena", format_args!("{} bytes", vulkan.arena_bytes(&sizes)?))?;
+        self.svg.iter().try_for_each(|path| write_bytes_atomically(path, vulkan.arena_svg(&sizes)?.as_bytes()))
+    }
+}
+
+fn describe_module(module: &Module, signature: &Signature) -> Result<()> {
+    row("module", module.name.escape_debug())?;
+    if module.replicas * module.partitions > 1 {
+        row("ranks", format_args!("{} replicas, {} partitions", module.replicas, module.partitions))?;
+    }
+    for (index, input) in signature.inputs.iter().enumerate() {
+        let donated = if input.donated { " (donated)" } else { "" };
+        row("input", format!("arr_{index}  {}  {}{donated}", input.ty, input.name.escape_debug()).trim_end())?;
+    }
+    for (index, ty) in signature.outputs.iter().enumerate() {
+        row("output", format_args!("arr_{index}  {ty}"))?;
+    }
+
+    let mut counts = BTreeMap::<&str, usize>::new();
+    for instr in module.computations.iter().flat_map(|computation| &computation.instrs) {
+        *counts.entry(instr.op.name()).or_default() += 1;
+    }
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    row("ops", counts.iter().map(|(name, count)| format!("{count} {name}")).collect::<Vec<_>>().join(", "))
+}
+
+fn row(label: &str, value: impl std::fmt::Display) -> Result<()> {
+    crate::print(format!("{label:<8} {value}\n"))
+}

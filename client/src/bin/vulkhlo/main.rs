@@ -1,0 +1,62 @@
+//! The `vulkhlo` command. Each subcommand has a file.
+
+mod bench;
+mod devices;
+mod inputs;
+mod inspect;
+mod options;
+mod run;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+use vulkhlo::Result;
+use vulkhlo_core::atomic_file::discard_unfinished_and_exit;
+
+/// What a shell reports for a program that Ctrl-C ended.
+const INTERRUPTED: i32 = 130;
+
+/// Runs XLA programs (HLO or StableHLO) on Vulkan devices.
+#[derive(Parser)]
+#[command(name = "vulkhlo", version)]
+enum Command {
+    Run(run::Run),
+    Bench(bench::Bench),
+    Inspect(inspect::Inspect),
+    Devices(devices::Devices),
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    // Without the handler, Ctrl-C still ends the process, but may leave a temporary file.
+    let _ = ctrlc::try_set_handler(|| {
+        note("error: interrupted");
+        discard_unfinished_and_exit(INTERRUPTED)
+    });
+    let result = match command {
+        Command::Run(command) => command.execute(),
+        Command::Bench(command) => command.execute(),
+        Command::Inspect(command) => command.execute(),
+        Command::Devices(command) => command.execute(),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            note(format_args!("error: {error}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Writes a line to standard error. If that is closed, there is nowhere left to say so.
+fn note(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+/// Writes to standard output. Unlike `print!`, it makes an error of a closed pipe or a full disk.
+fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    let written = stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush());
+    written.map_err(|error| vulkhlo::Error::from(error).about("standard output"))
+}

@@ -1,0 +1,36 @@
+//! Options that several subcommands take.
+
+use vulkhlo::{DeviceOptions, PjRtClient, Result, SymbolValues};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum DeviceChoice {
+    /// A Vulkan device if there is one, and otherwise the interpreter
+    Auto,
+    /// The best Vulkan device
+    Vulkan,
+    /// The reference interpreter, which needs no driver
+    Interpreter,
+}
+
+impl DeviceChoice {
+    pub fn client(self) -> Result<PjRtClient> {
+        self.client_with(&DeviceOptions::from_env()?)
+    }
+
+    pub fn client_with(self, options: &DeviceOptions) -> Result<PjRtClient> {
+        match self {
+            Self::Auto => PjRtClient::vulkan_or_interpreter(options),
+            Self::Vulkan => PjRtClient::vulkan(options),
+            Self::Interpreter => PjRtClient::cpu(),
+        }
+    }
+}
+
+/// Parses `B=4,S=32`.
+pub fn parse_sizes(text: &str) -> Result<SymbolValues, String> {
+    text.split(',').try_fold(SymbolValues::default(), |values, binding| {
+        let (name, value) = binding.split_once('=').ok_or_else(|| format!("{binding:?} is not NAME=SIZE"))?;
+        let size = value.trim().parse().ok().filter(|&size: &i64| size >= 0);
+        Ok(values.with(name.trim(), size.ok_or_else(|| format!("{value:?} is not a size"))?))
+    })
+}

@@ -1,0 +1,54 @@
+//! `vulkhlo run`.
+
+use std::path::PathBuf;
+
+use vulkhlo::{PjRtBuffer, Result, Signature, XlaComputation};
+use vulkhlo_core::files::Format;
+use vulkhlo_core::ir::Tensor;
+
+use crate::inputs;
+use crate::options::DeviceChoice;
+
+/// Runs a module on arrays from files, and writes its results to a file
+#[derive(clap::Args)]
+pub struct Run {
+    /// HLO (text, proto or text proto) or StableHLO (text, bytecode or jax.export's form)
+    module: PathBuf,
+
+    /// An .npz, .npy or .safetensors file; may be repeated. arr_0, arr_1, ... bind by position, other keys by name
+    #[arg(long, short, value_name = "FILE")]
+    inputs: Vec<PathBuf>,
+
+    /// The .npz, .npy or .safetensors file for the results, as arr_0, arr_1, ...
+    #[arg(long, short, value_name = "FILE")]
+    output: PathBuf,
+
+    /// What computes
+    #[arg(long, value_enum, default_value_t = DeviceChoice::Auto)]
+    device: DeviceChoice,
+}
+
+impl Run {
+    pub fn execute(self) -> Result<()> {
+        let format = Format::of_path(&self.output)?;
+        let computation = XlaComputation::from_file(&self.module)?;
+        let signature = Signature::of(computation.module()?);
+        format.check(&signature.outputs.iter().map(|ty| ty.element).collect::<Vec<_>>())?;
+
+        let arguments = inputs::read(&self.inputs, &signature)?;
+        let results = self.run_alone(&computation, &signature, arguments)?;
+
+        let named: Vec<_> = results.into_iter().enumerate().map(|(i, tensor)| (format!("arr_{i}"), tensor)).collect();
+        format.write(&self.output, &named)?;
+        let written = inputs::shorten(named.iter().map(|(key, tensor)| format!("{key} {}", tensor.ty())));
+        crate::note(format_args!("wrote {}: {written}", self.output.display()));
+        Ok(())
+    }
+
+    fn run_alone(&self, computation: &XlaComputation, signature: &Signature, arguments: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        inputs::check(&arguments, signature)?;
+        let executable = self.device.client()?.compile(computation)?;
+        let results = executable.execute_b(&inputs::upload(arguments, executable.device())?)?;
+        results.into_iter().flatten().map(|buffer: PjRtBuffer| buffer.to_tensor()).collect()
+    }
+}

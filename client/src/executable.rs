@@ -1,0 +1,163 @@
+//! Compiled programs.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use vulkhlo_core::collectives::{Alone, Collectives};
+use vulkhlo_core::ir::Module;
+use vulkhlo_core::{Error, Literal, Result, XlaComputation, interpreter};
+use vulkhlo_vulkan::Executable;
+
+use crate::buffer::Storage;
+use crate::{PjRtBuffer, PjRtClient, PjRtDevice, Signature};
+
+/// A compiled program. Several threads may run it at once, and it runs at any values of its symbolic sizes.
+pub struct PjRtLoadedExecutable {
+    client: PjRtClient,
+    default_device: usize,
+    module: Arc<Module>,
+    signature: Signature,
+    scalar_inputs: Vec<usize>,
+    /// For each of the client's devices, the kernels, once they are compiled.
+    compiled: Vec<Mutex<Option<Arc<Executable>>>>,
+}
+
+impl PjRtLoadedExecutable {
+    pub(crate) fn new(computation: &XlaComputation, device: PjRtDevice) -> Result<Self> {
+        let module = computation.module()?;
+        let executable = Self {
+            client: device.client.clone(),
+            default_device: device.id,
+            module: module.clone(),
+            signature: Signature::of(module),
+            scalar_inputs: computation.scalar_inputs().to_vec(),
+            compiled: (0..device.client.device_count()).map(|_| Mutex::new(None)).collect(),
+        };
+        executable.compiled_for(device)?;
+        Ok(executable)
+    }
+
+    fn compiled_for(&self, device: PjRtDevice) -> Result<Option<Arc<Executable>>> {
+        let mut compiled = self.compiled[device.id].lock().unwrap_or_else(PoisonError::into_inner);
+        if compiled.is_none()
+            && let Some(vulkan) = device.vulkan()?
+        {
+            *compiled = Some(Arc::new(Executable::compile(&vulkan, &self.module)?));
+        }
+        Ok(compiled.clone())
+    }
+
+    /// The client that compiled it.
+    pub fn client(&self) -> &PjRtClient {
+        &self.client
+    }
+
+    /// The device that it was compiled for, where it runs unless its arguments are elsewhere.
+    pub fn device(&self) -> PjRtDevice<'_> {
+        PjRtDevice { client: &self.client, id: self.default_device }
+    }
+
+    /// The back end's executable, with its kernel count, arena size and profiler, or `None` on the interpreter.
+    pub fn vulkan(&self) -> Result<Option<Arc<Executable>>> {
+        self.compiled_for(self.device())
+    }
+
+    #[doc(hidden)]
+    pub fn module(&self) -> &Module {
+        &self.module
+    }
+
+    #[doc(hidden)]
+    pub fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    /// Copies the arguments to the device and runs the program.
+    ///
+    /// The result has one list for the one replica, with a buffer for each array: tuples are flattened.
+    pub fn execute<L: Borrow<Literal>>(&self, args: &[L]) -> Result<Vec<Vec<PjRtBuffer>>> {
+        let tensors = args.iter().map(|literal| literal.borrow().leaves()).collect::<Result<Vec<_>>>()?.concat();
+        let upload = |tensor| PjRtBuffer::from_tensor(self.device(), tensor);
+        self.execute_b(&tensors.iter().map(upload).collect::<Result<Vec<_>>>()?)
+    }
+
+    /// Runs the program on the device that holds the arguments, and returns when it has finished.
+    ///
+    /// A tuple parameter takes a buffer for each of its arrays. A buffer passed for an aliased or donated parameter is
+    /// used up, unless the arguments are refused. The result is as for [`execute`](Self::execute).
+    pub fn execute_b<L: Borrow<PjRtBuffer>>(&self, args: &[L]) -> Result<Vec<Vec<PjRtBuffer>>> {
+        self.check_runs_alone()?;
+        let args: Vec<&PjRtBuffer> = args.iter().map(Borrow::borrow).collect();
+        let device = args.first().map_or(self.device(), |first| first.device());
+        Ok(vec![self.run(device, &args, &|_| true, &mut Alone)?])
+    }
+
+    /// Fails if the program is for several devices.
+    #[doc(hidden)]
+    pub fn check_runs_alone(&self) -> Result<()> {
+        match self.module.replicas * self.module.partitions {
+            0 | 1 => Ok(()),
+            count => Err(Error::invalid(format!("the program is for {count} devices, but is run on one"))
+                .help(format!("run it with `--ranks {count}`, or with `execute_replicated_b`"))),
+        }
+    }
+
+    /// Runs the program on one device. `may_donate` says which of the inputs that it would use up it may.
+    #[doc(hidden)]
+    pub fn run(
+        &self,
+        device: PjRtDevice,
+        args: &[&PjRtBuffer],
+        may_donate: &dyn Fn(usize) -> bool,
+        host: &mut dyn Collectives,
+    ) -> Result<Vec<PjRtBuffer>> {
+        device.check_belongs_to(&self.client)?;
+        let inputs = self.inputs(device, args)?;
+        let compiled = self.compiled_for(device)?;
+
+        // What is left in `inputs` is then the only handle, which the back end takes over.
+        let is_donated = |index: usize| self.signature.inputs[index].donated && may_donate(index);
+        (0..args.len()).filter(|&index| is_donated(index)).for_each(|index| args[index].delete());
+
+        let outputs: Vec<Storage> = match compiled {
+            Some(executable) => {
+                let buffers = inputs.into_iter().filter_map(Storage::into_vulkan);
+                executable.execute(buffers, host)?.into_iter().map(Storage::Vulkan).collect()
+            }
+            None => {
+                let tensors = inputs.into_iter().map(Storage::into_tensor).collect::<Result<_>>()?;
+                interpreter::run(&self.module, tensors, host)?.into_iter().map(Storage::Host).collect()
+            }
+        };
+        Ok(outputs.into_iter().map(|storage| PjRtBuffer::new(device, storage)).collect())
+    }
+
+    /// The arguments' memory, after checking where it is and what it holds.
+    fn inputs(&self, device: PjRtDevice, args: &[&PjRtBuffer]) -> Result<Vec<Storage>> {
+        let (mut inputs, mut types) = (Vec::new(), Vec::new());
+        for (index, arg) in args.iter().enumerate() {
+            let about = |error: Error| error.about(format_args!("argument {index}"));
+            arg.device().check_belongs_to(&self.client).map_err(about)?;
+            if arg.device().id != device.id {
+                let what = format!("it is on {}, but the program runs on {device}", arg.device());
+                return Err(about(Error::invalid(what).help("move it with `copy_to_device`")));
+            }
+            let (mut storage, mut ty) = (arg.storage().map_err(about)?, arg.ty());
+            if ty.rank() == 0 && self.scalar_inputs.contains(&index) {
+                storage = storage.reshaped(vec![1])?;
+                ty.dims.push(1.into());
+            }
+            inputs.push(storage);
+            types.push(ty);
+        }
+        self.signature.bind(&types)?;
+        Ok(inputs)
+    }
+}
+
+impl fmt::Debug for PjRtLoadedExecutable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PjRtLoadedExecutable({:?} on {})", self.module.name, self.device())
+    }
+}

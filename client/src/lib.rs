@@ -1,0 +1,22 @@
+#![doc = include_str!("../README.md")]
+
+mod buffer;
+mod client;
+mod device;
+mod executable;
+mod logging;
+mod signature;
+
+pub use buffer::PjRtBuffer;
+pub use client::PjRtClient;
+pub use device::PjRtDevice;
+pub use executable::PjRtLoadedExecutable;
+pub use logging::{TfLogLevel, set_min_log_level, set_tf_min_log_level};
+#[doc(hidden)]
+pub use signature::{Parameter, Signature};
+pub use vulkhlo_core::{
+    ArrayElement, ArrayShape, Bf16, Compiler, Dim, ElementType, Error, ErrorKind, F8E4M3FN, F8E5M2, F8E8M0FNU, F16,
+    FromRawBytes, HloModuleProto, Literal, NativeType, PrimitiveType, RandomAlgorithm, Result, Shape, Span, Symbol,
+    SymbolValues, XlaBuilder, XlaComputation, XlaOp, bf16, f16, limits,
+};
+pub use vulkhlo_vulkan::DeviceOptions;
