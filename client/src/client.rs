@@ -38,7 +38,8 @@ impl PjRtClient {
     pub fn vulkan(options: &DeviceOptions) -> Result<Self> {
         let infos = Device::list_with(options)?;
         let alike = infos.iter().cloned().enumerate().filter(|(_, info)| info.kind == infos[0].kind);
-        let backend = |(index, info)| Backend::Vulkan { index, info, options: options.clone(), opened: Mutex::new(None) };
+        let backend =
+            |(index, info)| Backend::Vulkan { index, info, options: options.clone(), opened: Mutex::new(None) };
         let client = Self(alike.map(backend).collect());
         client.0[0].vulkan()?;
         Ok(client)
@@ -121,7 +122,11 @@ impl PjRtClient {
     }
 
     /// [`compile`](Self::compile), with another device as the executable's default.
-    pub fn compile_for(&self, computation: &XlaComputation, device: Option<&PjRtDevice>) -> Result<PjRtLoadedExecutable> {
+    pub fn compile_for(
+        &self,
+        computation: &XlaComputation,
+        device: Option<&PjRtDevice>,
+    ) -> Result<PjRtLoadedExecutable> {
         PjRtLoadedExecutable::new(computation, self.or_default(device)?)
     }
 

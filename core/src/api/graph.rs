@@ -6,9 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::ir::{
-    self, Alias, CompId, Computation, Constraint, Dim, InstrId, Module, Op, Relation, Symbol, Type,
-};
+use crate::ir::{self, Alias, CompId, Computation, Constraint, Dim, InstrId, Module, Op, Relation, Symbol, Type};
 use crate::{Error, Result};
 
 type Substitution = BTreeMap<Symbol, Dim>;
@@ -204,7 +202,7 @@ fn aliases(entry: &Computation, parameter: i64, member: Option<i64>) -> Result<V
     {
         return Err(Error::invalid(format!("output {member} is {to}, and cannot alias parameter {parameter}, {from}")));
     }
-    
+
     let alias = |leaf| Alias { input: first_input + leaf, output: target.map(|(_, first)| first + leaf) };
     Ok((0..from.leaves().len()).map(alias).collect())
 }

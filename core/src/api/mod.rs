@@ -12,9 +12,7 @@ mod tensor_files;
 
 pub use builder::XlaBuilder;
 pub use computation::{Compiler, HloModuleProto, XlaComputation};
-pub use element::{
-    ArrayElement, ElementType, F8E4M3FN, F8E5M2, F8E8M0FNU, NativeType, PrimitiveType, RandomAlgorithm,
-};
+pub use element::{ArrayElement, ElementType, F8E4M3FN, F8E5M2, F8E8M0FNU, NativeType, PrimitiveType, RandomAlgorithm};
 pub use half::{bf16 as Bf16, f16 as F16};
 pub use literal::Literal;
 pub use op::XlaOp;

@@ -40,9 +40,8 @@ pub trait FromRawBytes: Sized {
     fn read_npz_by_name<T: AsRef<Path>>(path: T, context: &Self::Context, names: &[&str]) -> Result<Vec<Self>> {
         let mut file = TensorFile::open(path.as_ref())?;
         let indices: HashMap<String, usize> = file.keys().iter().cloned().zip(0..).collect();
-        let absent = |name| {
-            Error::invalid(format!("no array is named {name:?}")).in_file(&path.as_ref().display().to_string())
-        };
+        let absent =
+            |name| Error::invalid(format!("no array is named {name:?}")).in_file(&path.as_ref().display().to_string());
         names.iter().map(|&name| read(&mut file, *indices.get(name).ok_or_else(|| absent(name))?, context)).collect()
     }
 

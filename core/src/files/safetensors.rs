@@ -145,7 +145,9 @@ impl Shards {
     pub fn read(&mut self, index: usize) -> Result<Tensor> {
         let (_, file, TensorInfo { dtype, shape, data_offsets: (start, end) }) = &self.tensors[index];
         let Some(&(element, _)) = DTYPES.iter().find(|(_, theirs)| theirs == dtype) else {
-            return Err(Error::unsupported(format!("the type {dtype} is narrower than a byte, which is not supported")));
+            return Err(Error::unsupported(format!(
+                "the type {dtype} is narrower than a byte, which is not supported"
+            )));
         };
         let Shard { source, data_start } = &mut self.files[*file];
         source.seek(SeekFrom::Start(*data_start + *start as u64))?;

@@ -83,7 +83,8 @@ fn generate(options: &Options) -> Result<()> {
     let read_token = Step::compile(&client, config, &weights, Dim::ONE)?;
     eprintln!("Running {} on {}", options.model, client.devices()[0].kind());
 
-    let (mut text, mut random) = (tokenizer.decode_stream(&DecodeOptions::default()), fastrand::Rng::with_seed(options.seed));
+    let (mut text, mut random) =
+        (tokenizer.decode_stream(&DecodeOptions::default()), fastrand::Rng::with_seed(options.seed));
     let (mut generated, mut times) = (Vec::new(), Vec::new());
     show(if options.ids { "" } else { &options.prompt })?;
     while generated.len() < options.tokens && generated.last() != Some(&end_of_text) {

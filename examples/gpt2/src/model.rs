@@ -137,7 +137,8 @@ impl Tracer<'_> {
         let [_, _, features] = self.config.cache_dims();
         let scores = (queries.einsum2(keys, "hqf,hkf->hqk")? / self.builder.c0((features as f32).sqrt()))?;
         let dims = scores.dims_dyn()?;
-        let is_visible = self.builder.iota_dyn(ElementType::S32, &dims, 2)?.le(&positions.broadcast_in_dim_dyn(&dims, &[1])?)?;
+        let is_visible =
+            self.builder.iota_dyn(ElementType::S32, &dims, 2)?.le(&positions.broadcast_in_dim_dyn(&dims, &[1])?)?;
         let shares = is_visible.select(&scores, &self.builder.min_value(ElementType::F32)?)?.softmax(-1)?;
         shares.einsum2(values, "hqk,hkf->qhf")?.collapse(&[1, 2])
     }

@@ -18,7 +18,9 @@ impl Devices {
         };
         for (index, DeviceInfo { name, kind, driver, api_version, memory_bytes, .. }) in devices.iter().enumerate() {
             let gibibytes = *memory_bytes as f64 / f64::from(1 << 30);
-            crate::print(format!("vulkan:{index:<5} {name}: {kind}, {gibibytes:.1} GiB, Vulkan {api_version}, {driver}\n"))?;
+            crate::print(format!(
+                "vulkan:{index:<5} {name}: {kind}, {gibibytes:.1} GiB, Vulkan {api_version}, {driver}\n"
+            ))?;
         }
         crate::print("interpreter  the reference, which needs no driver\n")
     }

@@ -24,7 +24,8 @@ struct Place {
 pub fn read(paths: &[PathBuf], signature: &Signature) -> Result<Vec<Tensor>> {
     let mut files = paths.iter().map(|path| TensorFile::open(path)).collect::<Result<Vec<_>>>()?;
     let places = Matcher::new(paths, &files, signature).assign()?;
-    let read = |(Place { file, key }, input): (Place, &vulkhlo::Parameter)| files[file].read(key, Some(input.ty.element));
+    let read =
+        |(Place { file, key }, input): (Place, &vulkhlo::Parameter)| files[file].read(key, Some(input.ty.element));
     places.into_iter().zip(&signature.inputs).map(read).collect()
 }
 
@@ -115,12 +116,18 @@ impl<'a> Matcher<'a> {
 
         let missing: Vec<_> = (0..places.len()).filter(|&input| places[input].is_none()).collect();
         if let Some(first) = missing.first() {
-            let with_type = |&input: &usize| format!("{} of {}", self.signature.describe(input), self.signature.inputs[input].ty);
+            let with_type =
+                |&input: &usize| format!("{} of {}", self.signature.describe(input), self.signature.inputs[input].ty);
             let help = match &unused[..] {
                 [] => format!("give --inputs a file with an array named arr_{first}, or named as the parameter is"),
-                unused => format!("name the arrays arr_0, arr_1, ... or as the parameters; no parameter takes {}", self.list(unused)),
+                unused => format!(
+                    "name the arrays arr_0, arr_1, ... or as the parameters; no parameter takes {}",
+                    self.list(unused)
+                ),
             };
-            return Err(Error::invalid(format!("no input is given for {}", shorten(missing.iter().map(with_type)))).help(help));
+            return Err(
+                Error::invalid(format!("no input is given for {}", shorten(missing.iter().map(with_type)))).help(help)
+            );
         }
         if !unused.is_empty() {
             crate::note(format_args!("warning: no parameter takes {}", self.list(&unused)));

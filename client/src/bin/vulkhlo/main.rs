@@ -29,11 +29,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let command = Command::parse();
-    // Without the handler, Ctrl-C still ends the process, but may leave a temporary file.
-    let _ = ctrlc::try_set_handler(|| {
-        note("error: interrupted");
-        discard_unfinished_and_exit(INTERRUPTED)
-    });
+    handle_signals();
     let result = match command {
         Command::Run(command) => command.execute(),
         Command::Bench(command) => command.execute(),
@@ -46,6 +42,21 @@ fn main() -> ExitCode {
             note(format_args!("error: {error}"));
             ExitCode::FAILURE
         }
+    }
+}
+
+/// Has signals end the process in a way that leaves no temporary file behind.
+fn handle_signals() {
+    // Without the handler, Ctrl-C still ends the process.
+    let _ = ctrlc::try_set_handler(|| {
+        note("error: interrupted");
+        discard_unfinished_and_exit(INTERRUPTED)
+    });
+    #[cfg(unix)]
+    #[allow(unsafe_code)]
+    // SAFETY: ignoring a signal runs no code of ours. A write past the limit on file sizes then fails as others do.
+    unsafe {
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
     }
 }
 

@@ -45,7 +45,12 @@ impl Run {
         Ok(())
     }
 
-    fn run_alone(&self, computation: &XlaComputation, signature: &Signature, arguments: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    fn run_alone(
+        &self,
+        computation: &XlaComputation,
+        signature: &Signature,
+        arguments: Vec<Tensor>,
+    ) -> Result<Vec<Tensor>> {
         inputs::check(&arguments, signature)?;
         let executable = self.device.client()?.compile(computation)?;
         let results = executable.execute_b(&inputs::upload(arguments, executable.device())?)?;

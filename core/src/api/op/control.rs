@@ -37,6 +37,9 @@ impl XlaOp {
             return Err(Error::unsupported("all-reduce: the reduction must be one op on its two parameters"));
         };
         let kind = CollectiveKind::AllReduce { reduction };
-        self.apply(Op::Collective(Box::new(Collective { kind, mode: GroupMode::CrossReplica, groups: Vec::new() })), &[])
+        self.apply(
+            Op::Collective(Box::new(Collective { kind, mode: GroupMode::CrossReplica, groups: Vec::new() })),
+            &[],
+        )
     }
 }

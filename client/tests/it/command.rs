@@ -1,0 +1,228 @@
+//! The `vulkhlo` command.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use vulkhlo::{FromRawBytes, Literal, PrimitiveType};
+
+use crate::support::{array, assert_close, assert_mentions, counting};
+
+const MODULE: &str = "HloModule scaled
+ENTRY main {
+  x.1 = f32[600] parameter(0)
+  scale = f32[] parameter(1)
+  scales = f32[600] broadcast(scale), dimensions={}
+  product = f32[600] multiply(x.1, scales)
+  ROOT results = (f32[600], f32[]) tuple(product, scale)
+}";
+
+/// A folder with `module.hlo`, and its inputs in `in.npz`.
+struct Scratch(tempfile::TempDir);
+
+/// What a command printed.
+struct Printed {
+    stdout: String,
+    stderr: String,
+}
+
+impl Scratch {
+    fn new() -> Self {
+        let scratch = Self(tempfile::tempdir().unwrap());
+        fs::write(scratch.path("module.hlo"), MODULE).unwrap();
+        scratch.save("in.npz", &[("arr_1", Literal::scalar(-1f32)), ("arr_0", counting(&[600]))]);
+        scratch
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn save(&self, name: &str, arrays: &[(&str, Literal)]) {
+        match name.rsplit('.').next() {
+            Some("npy") => arrays[0].1.write_npy(self.path(name)),
+            Some("npz") => Literal::write_npz(arrays, self.path(name)),
+            _ => Literal::write_safetensors(arrays, self.path(name)),
+        }
+        .unwrap();
+    }
+
+    fn files(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.0.path()).unwrap();
+        let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_vulkhlo"));
+        command.current_dir(self.0.path()).args(line.split(' '));
+        command
+    }
+
+    #[track_caller]
+    fn run(&self, line: &str, code: i32) -> Printed {
+        finish(&mut self.command(line), code)
+    }
+
+    #[track_caller]
+    fn assert_holds_the_results(&self, name: &str) {
+        let results = Literal::read_npz_by_name(self.path(name), &(), &["arr_0", "arr_1"]).unwrap();
+        assert_close(&results[0], &array(&[600], &(1..=600).map(|n| -n as f32).collect::<Vec<_>>()));
+        assert_close(&results[1], &Literal::scalar(-1f32));
+        fs::remove_file(self.path(name)).unwrap();
+    }
+}
+
+#[track_caller]
+fn finish(command: &mut Command, code: i32) -> Printed {
+    let output = command.output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    assert_eq!(output.status.code(), Some(code), "{stderr}");
+    Printed { stdout, stderr }
+}
+
+#[test]
+fn inputs_bind_by_position_or_by_name() {
+    let scratch = Scratch::new();
+    scratch.save("named.safetensors", &[("x", counting(&[600])), ("spare", counting(&[1]))]);
+    scratch.save("scale.npy", &[("", Literal::scalar(-1f32))]);
+    scratch.save("data.npy", &[("", counting(&[600]))]);
+
+    scratch.run("run module.hlo --inputs in.npz --output out.npz --device vulkan", 0);
+    scratch.assert_holds_the_results("out.npz");
+    scratch.run("run module.hlo -i scale.npy -i data.npy -o out.npz --device interpreter", 0);
+    scratch.assert_holds_the_results("out.npz");
+    let printed = scratch.run("run module.hlo -i scale.npy -i named.safetensors -o out.safetensors", 0);
+    assert_mentions(&printed.stderr, &["no parameter takes \"spare\""]);
+    scratch.assert_holds_the_results("out.safetensors");
+}
+
+#[test]
+fn a_failure_names_its_cause_and_writes_nothing() {
+    let scratch = Scratch::new();
+    let scale = ("scale", Literal::scalar(2f32));
+    scratch.save("wide.npz", &[("x", counting(&[600]).convert(PrimitiveType::F64).unwrap()), scale.clone()]);
+    scratch.save("short.npz", &[("x", counting(&[2])), scale.clone()]);
+    scratch.save("misspelt.npz", &[("ex", counting(&[600])), scale]);
+    scratch.save("arr_2.npy", &[("", counting(&[1]))]);
+    fs::write(scratch.path("broken.hlo"), MODULE.replace("multiply", "multipy")).unwrap();
+    fs::write(scratch.path("two.hlo"), MODULE.replacen("scaled", "scaled, replica_count=2", 1)).unwrap();
+    let before = scratch.files();
+
+    for (arguments, words) in [
+        ("module.hlo -i wide.npz -o out.npz", &["parameter 0 (x.1)", "f32[600]", "f64[600]", "float32"][..]),
+        ("module.hlo -i short.npz -o out.npz", &["expects f32[600], but the input is f32[2]"]),
+        ("module.hlo -i misspelt.npz -o out.npz", &["no input is given for parameter 0", "\"ex\""]),
+        ("module.hlo -i in.npz -i short.npz -o out.npz", &["given twice", "in.npz", "short.npz"]),
+        ("module.hlo -i in.npz -i arr_2.npy -o out.npz", &["takes 2 inputs", "arr_2.npy"]),
+        ("module.hlo -i absent.npz -o out.npz", &["absent.npz"]),
+        ("module.hlo -i in.npz -o out.npy", &["one array"]),
+        ("module.hlo -i in.npz -o out.csv", &["out.csv", ".npz"]),
+        ("module.hlo -i in.npz -o absent/out.npz", &["absent/out.npz", "cannot be written"]),
+        ("broken.hlo -i in.npz -o out.npz", &["broken.hlo:6:", "multipy"]),
+        ("two.hlo -i in.npz -o out.npz", &["--ranks 2"]),
+    ] {
+        assert_mentions(&scratch.run(&format!("run {arguments} --device interpreter"), 1).stderr, words);
+    }
+    scratch.run("run module.hlo --inputs in.npz", 2);
+    scratch.run("run module.hlo -i in.npz -o out.npz --device cuda", 2);
+    assert_eq!(scratch.files(), before);
+}
+
+#[test]
+fn without_a_driver_only_auto_falls_back() {
+    let scratch = Scratch::new();
+    let without_driver = |line: &str, code| {
+        let hidden = ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"].map(|name| (name, scratch.path("absent.json")));
+        finish(scratch.command(line).envs(hidden), code)
+    };
+    assert_mentions(&without_driver("run module.hlo -i in.npz -o out.npz", 0).stderr, &["falling back"]);
+    scratch.assert_holds_the_results("out.npz");
+    let printed = without_driver("run module.hlo -i in.npz -o out.npz --device vulkan", 1);
+    assert_mentions(&printed.stderr, &["no Vulkan driver", "help:"]);
+    assert!(without_driver("devices", 0).stdout.starts_with("interpreter"));
+    assert!(scratch.run("devices", 0).stdout.starts_with("vulkan:0"));
+}
+
+#[test]
+fn bench_prints_one_object() {
+    let printed = Scratch::new().run("bench module.hlo --device vulkan --runs 4 --json", 0);
+    let report: serde_json::Value = serde_json::from_str(&printed.stdout).unwrap();
+    let [min, median, first] = ["min_ms", "median_ms", "first_result_ms"].map(|key| report[key].as_f64().unwrap());
+    assert!(0.0 < min && min <= median && 0.0 < first);
+    assert_eq!((&report["runs"], &report["module"]), (&4.into(), &"scaled".into()));
+}
+
+#[test]
+fn inspect_describes_and_converts() {
+    let scratch = Scratch::new();
+    let printed = scratch.run("inspect module.hlo --device vulkan --svg arena.svg", 0);
+    assert_mentions(&printed.stdout, &["arr_0  f32[600]  x.1", "1 multiply", "kernels", "arena"]);
+    assert_mentions(&fs::read_to_string(scratch.path("arena.svg")).unwrap(), &["<svg"]);
+    for format in ["hlo", "pb", "pbtxt", "stablehlo"] {
+        scratch.run(&format!("inspect module.hlo --emit {format} --output converted"), 0);
+        scratch.run("run converted -i in.npz -o out.npz --device interpreter", 0);
+        scratch.assert_holds_the_results("out.npz");
+    }
+}
+
+#[test]
+fn a_closed_pipe_is_an_error() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    // Another test's child process may hold the pipe open for a moment, so this prints more than a pipe can hold.
+    let scratch = Scratch::new();
+    fs::write(scratch.path("module.hlo"), MODULE.replace("product", &"long_name".repeat(20_000))).unwrap();
+    let printed = finish(scratch.command("inspect module.hlo --emit hlo").stdout(writer), 1);
+    assert_mentions(&printed.stderr, &["error: standard output"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_full_disk_leaves_the_old_file_whole() {
+    let scratch = Scratch::new();
+    for name in ["out.npz", "out.safetensors"] {
+        fs::write(scratch.path(name), "old").unwrap();
+        let before = scratch.files();
+        let script = format!("ulimit -f 1; exec \"$0\" run module.hlo -i in.npz -o {name} --device interpreter");
+        let mut shell = Command::new("sh");
+        shell.current_dir(scratch.0.path()).args(["-c", &script, env!("CARGO_BIN_EXE_vulkhlo")]);
+        let stderr = finish(&mut shell, 1).stderr;
+        assert_mentions(&stderr, &[name, "cannot be written"]);
+        assert_eq!((stderr.lines().count(), scratch.files()), (1, before));
+        assert_eq!(fs::read(scratch.path(name)).unwrap(), b"old");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn ctrl_c_leaves_the_old_file_whole() {
+    use std::io::Write;
+    use std::process::Stdio;
+
+    let scratch = Scratch::new();
+    fs::write(scratch.path("out.npz"), "old").unwrap();
+    let mut command = scratch.command("run /dev/stdin -i in.npz -o out.npz --device interpreter");
+    let mut child = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    // Once it has taken more than a pipe holds, it is running, and waits for the rest.
+    let mut stdin = child.stdin.take().unwrap();
+    stdin.write_all(&[b' '; 1 << 21]).unwrap();
+    finish(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]), 0);
+
+    let output = child.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), &*output.stderr), (Some(130), &b"error: interrupted\n"[..]));
+    assert_eq!(fs::read(scratch.path("out.npz")).unwrap(), b"old");
+    assert_eq!(scratch.files(), ["in.npz", "module.hlo", "out.npz"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn output_goes_through_links_and_into_devices() {
+    let scratch = Scratch::new();
+    fs::write(scratch.path("real.npz"), "old").unwrap();
+    std::os::unix::fs::symlink("real.npz", scratch.path("link.npz")).unwrap();
+    scratch.run("run module.hlo -i in.npz -o link.npz --device interpreter", 0);
+    scratch.assert_holds_the_results("real.npz");
+    assert!(scratch.run("run module.hlo -i in.npz -o /dev/stdout --device interpreter", 0).stdout.starts_with("PK"));
+}

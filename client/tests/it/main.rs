@@ -1,0 +1,9 @@
+//! The library and the command, used as their users do.
+
+mod builder;
+#[cfg(feature = "cli")]
+mod command;
+mod execution;
+mod sizes;
+mod support;
+mod tensor_files;
