@@ -1,6 +1,6 @@
 #![doc = include_str!("../README.md")]
 
-pub use prost;
+pub use {prost, prost_types};
 
 #[doc(hidden)]
 pub mod schema;
@@ -9,4 +9,10 @@ pub mod schema;
 #[allow(missing_docs, clippy::all)]
 pub mod xla {
     include!(concat!(env!("OUT_DIR"), "/xla.rs"));
+}
+
+/// The messages of TensorFlow's `WorkerService/RecvBuf`, by which one process pulls a buffer from another.
+#[allow(clippy::all)]
+pub mod tensorflow {
+    include!(concat!(env!("OUT_DIR"), "/tensorflow.rs"));
 }
