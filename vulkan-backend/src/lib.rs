@@ -1,9 +1,9 @@
 //! Compiles XLA programs to fused Vulkan kernels and runs them in one planned memory arena.
 
-mod fusion;
-mod graph;
 mod device;
 mod exec;
+mod fusion;
+mod graph;
 #[doc(hidden)]
 pub mod kernel;
 mod kernels;

@@ -105,8 +105,7 @@ impl<'m> Emitter<'m> {
         let folds = !grid.groups.at_most(MOST_GROUPS);
         let height = if folds { grid.groups.ceil_div(MOST_GROUPS) } else { Dim::ONE };
         let width = grid.groups.ceil_div(height.maximum(1));
-        let group =
-            if folds { k.workgroup_id(1) * k.dim(&width) + k.workgroup_id(0) } else { k.workgroup_id(0) };
+        let group = if folds { k.workgroup_id(1) * k.dim(&width) + k.workgroup_id(0) } else { k.workgroup_id(0) };
         let launch = Launch::new(&k, self.module, group, grid.groups.clone());
         k.when(if folds { group.lt(k.dim(&grid.groups)) } else { k.bool(true) }, || body(&launch));
         let views = launch.finish()?;

@@ -1,5 +1,6 @@
 //! From a module to a [`Plan`]: fuses each computation, gives its values memory, and emits its kernels.
 
+mod bands;
 mod control;
 mod frame;
 
@@ -21,7 +22,7 @@ const MOST_ELEMENTS: i64 = i32::MAX as i64 - 1024;
 pub fn lower(module: &Module, profile: &DeviceProfile) -> Result<Plan> {
     let inputs: Vec<TensorType> = module.entry().parameter_types().flat_map(|ty| ty.leaves()).cloned().collect();
     let outputs: Vec<TensorType> = module.entry().result_type().leaves().into_iter().cloned().collect();
-    let lowered = passes::lower(module)?;
+    let lowered = bands::rewrite(passes::lower(module)?)?;
     let constraints = [lowered.constraints.clone(), size_limits(&lowered)?].concat();
     let graph = Importer::entry(&lowered, profile)?;
 
