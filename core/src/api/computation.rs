@@ -11,7 +11,7 @@ use super::graph::Built;
 use crate::atomic_file::write_bytes_atomically;
 use crate::ir::Module;
 use crate::read::{decode_text, read_module};
-use crate::{Error, Result, hlo};
+use crate::{Error, Result, hlo, stablehlo};
 
 /// Something that makes computations runnable: the `vulkhlo` crate's `PjRtClient`.
 pub trait Compiler {
@@ -179,7 +179,7 @@ impl HloModuleProto {
 
     /// The module as StableHLO text.
     pub fn to_stablehlo_string(&self) -> Result<String> {
-        Err(Error::unsupported("StableHLO cannot be printed yet"))
+        stablehlo::print(&*self.module()?)
     }
 
     /// The proto in the text format.
