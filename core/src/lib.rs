@@ -18,11 +18,11 @@ pub mod files;
 #[doc(hidden)]
 pub mod ir;
 pub mod limits;
+pub mod passes;
 #[doc(hidden)]
 pub mod stablehlo;
 #[doc(hidden)]
 pub mod read;
-pub mod passes;
 
 pub use api::*;
 pub use error::{Error, ErrorKind, Result, Span};

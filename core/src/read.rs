@@ -53,11 +53,24 @@ fn read(bytes: &[u8], file_name: &str) -> Result<Module> {
             Err(Error::invalid("the file holds Python's printed form of bytes")
                 .help("write the bytes themselves, with `open(path, \"wb\")`"))
         }
-        Some(line) if line.starts_with("HloModule") || line.starts_with("/*") || text.contains('{') => {
-            hlo::read_text(&text, file_name)
-        }
-        Some(_) => Err(not_a_module("the text does not begin with `HloModule` or `module`")),
+        Some(line) if line.starts_with("HloModule") => hlo::read_text(&text, file_name),
+        Some(_) if !text.contains('{') => Err(not_a_module("the text does not begin with `HloModule` or `module`")),
+        Some(_) => hlo::read_text(&text, file_name).map_err(|error| explain_start(error, &text)),
     }
+}
+
+/// HLO may lack its `HloModule` line. Adds help to the error of a text that has such a line, but not first.
+fn explain_start(error: Error, text: &str) -> Error {
+    for (line, number) in text.lines().zip(1..) {
+        let Some(keyword) = line.split_whitespace().next() else { continue };
+        if matches!(keyword, "HloModule" | "module") && error.span().line <= number {
+            return error.help(format!("remove what comes before `{keyword}` on line {number}"));
+        }
+        if keyword != "HloModule" && keyword.eq_ignore_ascii_case("HloModule") {
+            return error.help("XLA's keywords are case-sensitive: write `HloModule`, `ENTRY` and `ROOT`");
+        }
+    }
+    error
 }
 
 fn not_a_module(why: &str) -> Error {

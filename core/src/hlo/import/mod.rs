@@ -9,12 +9,12 @@ mod ops;
 use std::collections::HashMap;
 
 use vulkhlo_proto::xla::payload::PayloadSource;
-use vulkhlo_proto::xla::{HloInstructionProto, PrimitiveType, ShapeProto};
+use vulkhlo_proto::xla::{HloInstructionProto, ShapeProto};
 
 use super::Sink;
 use super::shape::{self, Layout};
 use crate::custom_call::CustomCall;
-use crate::ir::{Builder, CompId, Computation, InstrId, Op, TensorType, Type, ensure};
+use crate::ir::{Builder, CompId, Computation, Element, InstrId, Op, TensorType, Type, ensure};
 use crate::{Error, Result, Span, expand, limits};
 
 /// The part of an asynchronous op that an instruction is. We do all the work at the start.
@@ -166,10 +166,15 @@ impl<'a> Importer<'a> {
             ("get-dimension-size", &[operand]) => {
                 let (ty, axis) = (self.builder.tensor(operand)?, source.axis()?);
                 let dim = ty.dims.get(axis).ok_or_else(|| Error::invalid(format!("{ty} has no axis {axis}")))?.clone();
-                self.builder.add(Op::DimValue { dim, element: crate::ir::Element::S32 }, &[])
+                self.builder.add(Op::DimValue { dim, element: Element::S32 }, &[])
             }
             ("constant" | "bitcast" | "add-dependency" | "mulhi" | "get-dimension-size", _) => {
                 Err(Error::invalid(format!("{} cannot take {} operands", source.opcode, operands.len())))
+            }
+            ("scan", _) => {
+                let (step, axis, carries) = (source.callee()?, source.axis()?, index(proto.num_carries)?);
+                let scan = expand::Scan { step, axis, reverse: proto.is_reverse, carries };
+                scan.build(&mut self.builder, operands, &mut self.computations)
             }
             ("custom-call", _) => {
                 let config = String::from_utf8_lossy(self.backend_config(proto)?);
@@ -204,10 +209,7 @@ fn result_of_start<'a>(opcode: &str, shape: &'a ShapeProto) -> Result<&'a ShapeP
         "copy" => shape.tuple_shapes.first(),
         _ => shape.tuple_shapes.get(1),
     };
-    let is_tuple = shape.element_type() == PrimitiveType::Tuple;
-    result
-        .filter(|_| is_tuple || opcode == "all-reduce")
-        .ok_or_else(|| Error::invalid("its shape must hold its result's"))
+    result.ok_or_else(|| Error::invalid("its shape must hold its result's"))
 }
 
 /// An instruction of the input, with its ids looked up.

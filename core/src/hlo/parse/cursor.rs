@@ -68,12 +68,14 @@ impl<'a> Cursor<'a> {
 
     pub fn span_at(&self, offset: usize) -> Span {
         let (from, mut line, mut column) = Some(self.counted.get()).filter(|c| c.0 <= offset).unwrap_or((0, 1, 1));
-        let passed = &self.text[from..offset];
-        let last_line = passed.rsplit_once('\n').map_or(passed, |(earlier, last)| {
-            (line, column) = (line.saturating_add(earlier.matches('\n').count() as u32 + 1), 1);
-            last
-        });
-        column = column.saturating_add(last_line.chars().count() as u32);
+        let bytes = self.text.as_bytes();
+        for at in from..offset {
+            match bytes[at] {
+                b'\r' if bytes.get(at + 1) == Some(&b'\n') => {}
+                b'\n' | b'\r' => (line, column) = (line.saturating_add(1), 1),
+                _ => column = column.saturating_add(self.text.is_char_boundary(at).into()),
+            }
+        }
         self.counted.set((offset, line, column));
         Span { file: self.file.clone(), line, column }
     }

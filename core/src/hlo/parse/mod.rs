@@ -64,7 +64,7 @@ struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     fn module(&mut self) -> Result<HloModuleProto> {
-        let mut module = HloModuleProto::default();
+        let mut module = HloModuleProto { name: "module".into(), ..Default::default() };
         if self.cursor.eat_word("HloModule") {
             module.name = self.name("the module's name")?.into();
             self.module_attributes(&mut module)?;
@@ -78,6 +78,12 @@ impl<'a> Parser<'a> {
         let mut has_entry = false;
         while self.cursor.peek().is_some() || self.computations.is_empty() {
             let start = self.cursor.offset();
+            if self.cursor.eat_word("HloModule") {
+                return Err(self
+                    .cursor
+                    .error_at(start, "the file holds a second module")
+                    .help("keep one in each file"));
+            }
             let is_entry = self.cursor.eat_word("ENTRY");
             if is_entry && has_entry {
                 return Err(self.cursor.error_at(start, "the module has two ENTRY computations"));
@@ -306,6 +312,9 @@ pub(super) fn unsupported_op(opcode: &str) -> Error {
             error.help("sizes cannot depend on data: pad to a fixed size, or export with symbolic shapes")
         }
         "rng-get-and-update-state" => error.help("pass the module as it was before XLA optimized it"),
+        "ragged-dot" | "scaled-dot" => {
+            error.help("export the program for the platform `vulkan`, for which JAX writes it with other ops")
+        }
         _ => error,
     }
 }

@@ -1,5 +1,8 @@
 //! What the readers of all formats make of constructs that the IR has no op for.
 
+mod scan;
+
+pub(crate) use self::scan::Scan;
 use crate::ir::{BinaryOp, Builder, Class, Computation, Element, InstrId, Op, Tensor, TensorType, ensure};
 use crate::{Error, Result};
 
@@ -29,7 +32,7 @@ pub(crate) fn multiply_high(builder: &mut Builder, x: InstrId, y: InstrId) -> Re
 }
 
 fn splat(builder: &mut Builder, ty: &TensorType, bits: u64) -> Result<InstrId> {
-    let scalar = Tensor::from_slice(ty.element, Vec::new(), &bits.to_le_bytes()[..ty.element.bytes()])?;
+    let scalar = Tensor::from_slice(ty.element, Vec::new(), &u128::from(bits).to_le_bytes()[..ty.element.bytes()])?;
     let scalar = builder.add(Op::Constant(scalar), &[])?;
     builder.add(Op::Broadcast { dims: ty.dims.clone(), axes: Vec::new() }, &[scalar])
 }

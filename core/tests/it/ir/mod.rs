@@ -1,0 +1,5 @@
+//! Sizes, floats, inference on symbols, and the verifier.
+
+mod dim;
+mod float;
+mod verify;
