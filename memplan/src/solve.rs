@@ -41,11 +41,22 @@ impl Problem {
         Ok(best)
     }
 
-    fn solve(&self, capacity: Option<usize>, budget: Budget) -> Result<Solution> {
-        let meter = Meter::new(budget);
+    /// A size that no arena is below, found without planning: the peak of live bytes, with unavoidable padding.
+    pub fn lower_bound(&self) -> Result<usize> {
+        let (blocks, sizes) = self.sized_blocks()?;
+        Ok(blocks.instance(&sizes).lower_bound())
+    }
+
+    fn sized_blocks(&self) -> Result<(Blocks, Vec<usize>)> {
         let blocks = Blocks::new(self)?;
         let sizes = blocks.sizes(|node| self.buffer(node).map_or(0, |buffer| buffer.size));
         blocks.place_fixed(self, &sizes)?;
+        Ok((blocks, sizes))
+    }
+
+    fn solve(&self, capacity: Option<usize>, budget: Budget) -> Result<Solution> {
+        let meter = Meter::new(budget);
+        let (blocks, sizes) = self.sized_blocks()?;
         let instance = blocks.instance(&sizes);
         let Packing { offsets, lower_bound, work } = optimize(&instance, capacity, meter);
         let plan = blocks.plan(self, &sizes, &blocks.spread(&instance, &offsets))?;

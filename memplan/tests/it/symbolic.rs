@@ -60,7 +60,7 @@ fn a_transformer_stays_near_its_bound_far_from_the_hint() {
     for batch in [1, 3, 64] {
         for length in [1, 7, 50, 128, 200, 333, 1000, 8192] {
             let size_of = |size: &Monomial| size.at(&[batch, length]);
-            let bound = schema.problem().evaluate(size_of).unwrap().minimize(Budget::HEURISTIC).unwrap().lower_bound;
+            let bound = schema.problem().evaluate(size_of).unwrap().lower_bound().unwrap();
             let ratio = schema.resolve(size_of).unwrap().memory_size as f64 / bound as f64;
             assert!(ratio < 1.03, "{ratio} at {batch} x {length}");
         }
