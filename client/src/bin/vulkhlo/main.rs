@@ -5,6 +5,7 @@ mod devices;
 mod inputs;
 mod inspect;
 mod options;
+mod plan;
 mod run;
 
 use std::io::Write;
@@ -24,6 +25,7 @@ enum Command {
     Run(run::Run),
     Bench(bench::Bench),
     Inspect(inspect::Inspect),
+    Plan(plan::Plan),
     Devices(devices::Devices),
 }
 
@@ -34,6 +36,7 @@ fn main() -> ExitCode {
         Command::Run(command) => command.execute(),
         Command::Bench(command) => command.execute(),
         Command::Inspect(command) => command.execute(),
+        Command::Plan(command) => command.execute(),
         Command::Devices(command) => command.execute(),
     };
     match result {
