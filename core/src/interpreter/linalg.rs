@@ -90,13 +90,13 @@ pub(super) fn each_matrix(
     results.iter().zip(values).map(|(result, values)| from_numbers(result.element(), result.dims(), values)).collect()
 }
 
-/// The other triangle is zero. A matrix that is not positive definite gives NaN throughout.
+/// As LAPACK, it leaves the other triangle as it is. A matrix that is not positive definite gives NaN throughout.
 pub(super) fn cholesky(a: &Matrix, lower: bool) -> Matrix {
     if !lower {
         return cholesky(&a.adjoint(), true).adjoint();
     }
     let n = a.rows;
-    let mut l = Matrix::new(n, n, |_, _| Complex64::ZERO);
+    let mut l = a.clone();
     for j in 0..n {
         let rest = |l: &Matrix, i: usize| a[[i, j]] - (0..j).map(|k| l[[i, k]] * l[[j, k]].conj()).sum::<Complex64>();
         let pivot = rest(&l, j).re.sqrt();

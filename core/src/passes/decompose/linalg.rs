@@ -49,7 +49,7 @@ pub(super) fn nan_unless<'g>(good: Val<'g>, a: Val<'g>) -> Val<'g> {
     a.map_parts(|part| good.select(part, f64::NAN))
 }
 
-/// Column by column. The other triangle is zero, and a matrix that is not positive definite gives NaN throughout.
+/// Column by column. The other triangle stays, and a matrix that is not positive definite gives NaN throughout.
 pub(super) fn cholesky(a: Val, lower: bool) -> Val {
     if !lower {
         return transposed(cholesky(transposed(a), true));
@@ -64,7 +64,7 @@ pub(super) fn cholesky(a: Val, lower: bool) -> Val {
     });
     // A failure spreads to every later pivot.
     let last = l.slice(1, &n - 1, &n).slice(2, &n - 1, &n).real();
-    nan_unless(!last.is_nan(), l)
+    nan_unless(!last.is_nan(), l.unless(rows(a).less(columns(a)), a))
 }
 
 pub(super) fn triangular_solve<'g>(options: TriangularSolve, a: Val<'g>, b: Val<'g>) -> Val<'g> {
