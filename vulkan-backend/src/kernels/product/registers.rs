@@ -51,7 +51,7 @@ impl<'k> Tile<'_, 'k> {
         let (count, rows) = (&self.problem.free[1 - self.tiles.side], self.tiles.rows);
         let first = &self.band * rows;
         let wanted = first.clone() + within;
-        if indices.is_below(&wanted, count) {
+        if indices.is_below(&first.plus(rows - 1), count) {
             (wanted, k.bool(true))
         } else if Dim::from(rows).at_most(count) {
             // The last band moves back to fit, which keeps its rows a constant distance apart.
