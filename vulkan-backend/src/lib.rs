@@ -1,4 +1,4 @@
-//! Compiles XLA programs to fused Vulkan kernels and runs them in one planned memory arena.
+#![doc = include_str!("../README.md")]
 
 mod device;
 mod exec;
@@ -23,6 +23,11 @@ pub use device::{Counters, Device, DeviceBuffer, DeviceInfo, DeviceKind, DeviceO
 #[doc(hidden)]
 pub use device::{Fault, validation_message_count};
 pub use exec::{Executable, Input, Profile, ProfileEntry};
+pub use lower::lower;
 pub use plan::Plan;
 pub use profile::{DeviceProfile, ForcedProfile};
 pub use session::{DeviceSessionHandler, SessionState, SessionStateHandler};
+pub use vulkhlo_core::collectives::{Alone, Collectives};
+pub use vulkhlo_core::ir::{Element, Module, Tensor, TensorType};
+pub use vulkhlo_core::read::read_module;
+pub use vulkhlo_core::{Dim, Error, ErrorKind, Result, SymbolValues};

@@ -8,3 +8,4 @@ mod model;
 mod profile;
 mod random;
 mod support;
+mod transformer;

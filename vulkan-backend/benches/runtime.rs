@@ -1,0 +1,76 @@
+//! The runtime's own costs, on programs too small for their kernels to matter.
+
+#![allow(missing_docs)]
+
+use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use vulkhlo_vulkan::{Alone, Device, DeviceBuffer, Element, Executable, Module, Tensor, read_module};
+
+const TRIPS: u64 = 1000;
+
+const ADD: &str = "x = f32[4] parameter(0)\n ROOT y = f32[4] add(x, x)";
+
+/// Counts up to its input, so the host must look at each iteration's flag.
+const WHILE: &str = "
+more {
+  state = (s32[], s32[]) parameter(0)
+  i = s32[] get-tuple-element(state), index=0
+  n = s32[] get-tuple-element(state), index=1
+  ROOT less = pred[] compare(i, n), direction=LT
+}
+step {
+  state = (s32[], s32[]) parameter(0)
+  i = s32[] get-tuple-element(state), index=0
+  n = s32[] get-tuple-element(state), index=1
+  one = s32[] constant(1)
+  next = s32[] add(i, one)
+  ROOT result = (s32[], s32[]) tuple(next, n)
+}
+ENTRY main {
+  n = s32[] parameter(0)
+  zero = s32[] constant(0)
+  start = (s32[], s32[]) tuple(zero, n)
+  ROOT end = (s32[], s32[]) while(start), condition=more, body=step
+}";
+
+fn module(text: &str) -> Module {
+    read_module(format!("HloModule bench\n{text}").as_bytes(), "bench.hlo").unwrap()
+}
+
+fn executions(criterion: &mut Criterion) {
+    let device = Device::best().unwrap();
+    let add = module(&format!("ENTRY main {{ {ADD} }}"));
+    let executable = Executable::compile(&device, &add).unwrap();
+    let x = Tensor::zeros(Element::F32, vec![4]).unwrap();
+    // More inputs than an executable keeps recordings for.
+    let inputs: Vec<_> = (0..100).map(|_| DeviceBuffer::from_tensor(&device, &x).unwrap()).collect();
+    let mut rotation = inputs.iter().cycle();
+
+    let mut group = criterion.benchmark_group("small op");
+    group.bench_function("compile", |bencher| bencher.iter(|| Executable::compile(&device, &add).unwrap()));
+    group.bench_function("replay", |bencher| bencher.iter(|| executable.execute([&inputs[0]], &mut Alone).unwrap()));
+    group.bench_function("record", |bencher| bencher.iter(|| executable.execute(rotation.next(), &mut Alone).unwrap()));
+    group.finish();
+
+    let executable = Executable::compile(&device, &module(WHILE)).unwrap();
+    let trips = DeviceBuffer::from_bytes(&device, Element::S32, Vec::new(), &(TRIPS as i32).to_le_bytes()).unwrap();
+    let mut group = criterion.benchmark_group("while");
+    group.throughput(Throughput::Elements(TRIPS));
+    group.bench_function("iterations", |bencher| bencher.iter(|| executable.execute([&trips], &mut Alone).unwrap()));
+    group.finish();
+}
+
+fn transfers(criterion: &mut Criterion) {
+    let device = Device::best().unwrap();
+    let mut bytes = vec![1; 32 << 20];
+    let upload = |bytes: &[u8]| DeviceBuffer::from_bytes(&device, Element::U8, vec![bytes.len()], bytes).unwrap();
+    let buffer = upload(&bytes);
+
+    let mut group = criterion.benchmark_group("transfer");
+    group.throughput(Throughput::Bytes(bytes.len() as u64));
+    group.bench_function("upload", |bencher| bencher.iter(|| upload(&bytes)));
+    group.bench_function("download", |bencher| bencher.iter(|| buffer.read(0, &mut bytes).unwrap()));
+    group.finish();
+}
+
+criterion_group! { name = benches; config = Criterion::default().sample_size(20); targets = executions, transfers }
+criterion_main!(benches);
