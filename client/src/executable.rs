@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use vulkhlo_core::collectives::{Alone, Collectives};
 use vulkhlo_core::ir::Module;
 use vulkhlo_core::{Error, Literal, Result, XlaComputation, interpreter};
-use vulkhlo_vulkan::Executable;
+use vulkhlo_vulkan::{Executable, Profile};
 
 use crate::buffer::Storage;
 use crate::{PjRtBuffer, PjRtClient, PjRtDevice, Signature};
@@ -91,6 +91,18 @@ impl PjRtLoadedExecutable {
         let args: Vec<&PjRtBuffer> = args.iter().map(Borrow::borrow).collect();
         let device = args.first().map_or(self.device(), |first| first.device());
         Ok(vec![self.run(device, &args, &|_| true, &mut Alone)?])
+    }
+
+    /// Runs the program once on a Vulkan device, and times each kernel. No argument is used up.
+    pub fn profile<L: Borrow<PjRtBuffer>>(&self, args: &[L]) -> Result<Profile> {
+        self.check_runs_alone()?;
+        let args: Vec<&PjRtBuffer> = args.iter().map(Borrow::borrow).collect();
+        let device = args.first().map_or(self.device(), |first| first.device());
+        let inputs = self.inputs(device, &args)?;
+        let executable = self.compiled_for(device)?.ok_or_else(|| {
+            Error::unsupported("the interpreter has no kernels to profile").help("use a Vulkan device")
+        })?;
+        executable.profile(inputs.into_iter().filter_map(Storage::into_vulkan), &mut Alone)
     }
 
     /// Fails if the program is for several devices.

@@ -19,4 +19,4 @@ pub use vulkhlo_core::{
     FromRawBytes, HloModuleProto, Literal, NativeType, PrimitiveType, RandomAlgorithm, Result, Shape, Span, Symbol,
     SymbolValues, XlaBuilder, XlaComputation, XlaOp, bf16, f16, limits,
 };
-pub use vulkhlo_vulkan::DeviceOptions;
+pub use vulkhlo_vulkan::{DeviceOptions, Profile, ProfileEntry};

@@ -155,6 +155,19 @@ fn bench_prints_one_object() {
 }
 
 #[test]
+fn bench_profiles_the_kernels() {
+    let scratch = Scratch::new();
+    let printed = scratch.run("bench module.hlo --device vulkan --runs 1 --profile", 0);
+    assert_mentions(&printed.stdout, &["GFLOP/s", "GB/s", "fused ops", "total"]);
+
+    let printed = scratch.run("bench module.hlo --device vulkan --runs 1 --json --trace trace.json", 0);
+    let report: serde_json::Value = serde_json::from_str(&printed.stdout).unwrap();
+    let trace: serde_json::Value = serde_json::from_slice(&fs::read(scratch.path("trace.json")).unwrap()).unwrap();
+    assert_eq!(trace["traceEvents"][0]["name"].as_str().unwrap(), report["profile"][0]["kernel"]);
+    assert_mentions(&scratch.run("bench module.hlo --device interpreter --runs 1 --profile", 1).stderr, &["Vulkan"]);
+}
+
+#[test]
 fn inspect_describes_and_converts() {
     let scratch = Scratch::new();
     let printed = scratch.run("inspect module.hlo --device vulkan --svg arena.svg", 0);

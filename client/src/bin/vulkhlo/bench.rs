@@ -9,6 +9,7 @@ use vulkhlo_core::ir::{Tensor, TensorType};
 
 use crate::inputs;
 use crate::options::{DeviceChoice, parse_sizes};
+use crate::profile::{self, ProfileOptions};
 
 /// Unless `--runs` is given, a module runs this many times at least, and until this much time has passed.
 const LEAST_RUNS: usize = 3;
@@ -39,6 +40,9 @@ pub struct Bench {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    profile: ProfileOptions,
 }
 
 impl Bench {
@@ -62,13 +66,15 @@ impl Bench {
             times.push(time_execution(&executable, &buffers)?);
         }
         times.sort();
+        let profile = self.profile.measure(&executable, &buffers)?;
 
         let (min, median) = (milliseconds(times[0]), milliseconds(times[times.len() / 2]));
         let (device, first_result) = (executable.device().kind(), milliseconds(first_result));
         if !self.json {
+            let table = profile.map_or(String::new(), |profile| format!("\n{profile}\n"));
             return crate::print(format!(
                 "device        {device}\nfirst result  {first_result:.3} ms\n\
-                 execution     {min:.3} ms at best, {median:.3} ms median, of {} runs\n",
+                 execution     {min:.3} ms at best, {median:.3} ms median, of {} runs\n{table}",
                 times.len()
             ));
         }
@@ -83,6 +89,7 @@ impl Bench {
             "runs": times.len(),
             "kernels": vulkan.as_ref().map(|vulkan| vulkan.kernel_count()),
             "arena_bytes": vulkan.map(|vulkan| vulkan.arena_bytes(&sizes)).transpose()?,
+            "profile": profile.as_ref().map(profile::to_json),
         });
         crate::print(format!("{report}\n"))
     }

@@ -6,6 +6,7 @@ mod inputs;
 mod inspect;
 mod options;
 mod plan;
+mod profile;
 mod run;
 
 use std::io::Write;
