@@ -59,6 +59,11 @@ impl<'k> Var<'k> {
 pub struct Array<'k>(Storage<'k>);
 
 impl<'k> Array<'k> {
+    /// The instruction that declares it.
+    pub(super) fn local(self) -> Val<'k> {
+        self.0.first
+    }
+
     pub fn get(self, index: impl Operand<'k>) -> Val<'k> {
         self.0.get(&[self.0.first.k.index(index)])
     }

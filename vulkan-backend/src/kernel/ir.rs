@@ -2,6 +2,8 @@
 
 use vulkhlo_core::ir::{Class, Element};
 
+use crate::profile::MatrixShape;
+
 /// The type of a value in a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Ty {
@@ -98,6 +100,22 @@ impl Kernel {
         self.slots.iter().filter(|slot| slot.addressed).count() as u32
     }
 
+    /// Whether a write to a buffer can be followed by a barrier, which must then make it visible.
+    pub(crate) fn shares_through_buffers(&self) -> bool {
+        let (mut depth, mut wrote, mut barrier_in_loop) = (0, false, false);
+        self.insts.iter().any(|inst| {
+            match inst.code {
+                Code::Loop => depth += 1,
+                Code::EndLoop => depth -= 1,
+                Code::Store(_) | Code::Atomic(..) => wrote = true,
+                _ => {}
+            }
+            let barrier = inst.code == Code::Barrier || barrier_in_loop;
+            barrier_in_loop = barrier && depth > 0;
+            barrier && wrote
+        })
+    }
+
     /// How many instructions it has, as a measure of the time that it takes to compile.
     pub fn instructions(&self) -> usize {
         self.insts.len()
@@ -189,6 +207,7 @@ pub(crate) enum Code {
     Shuffle,
     /// `value, mask`.
     ShuffleXor,
+    Matrix(MatrixShape, MatrixOp),
 
     /// `condition`. Always followed by `Else` and `EndIf`.
     If,
@@ -205,6 +224,7 @@ impl Code {
     /// Whether it is available everywhere in the kernel, wherever it was first asked for.
     pub fn is_global(self) -> bool {
         matches!(self, Self::Constant(_) | Self::Size(_) | Self::Address(_) | Self::Builtin(_) | Self::Local { .. })
+            || matches!(self, Self::Matrix(_, MatrixOp::Variable))
     }
 }
 
@@ -272,6 +292,28 @@ pub(crate) enum Comparison {
 pub(crate) struct Access {
     pub slot: u32,
     pub bytes: u32,
+}
+
+/// An operation on cooperative matrices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum MatrixOp {
+    /// A variable for a sum.
+    Variable,
+    /// `variable`.
+    Clear,
+    /// `array, start, stride`.
+    Load { side: Side, column_major: bool },
+    /// `variable, left, right`.
+    AddProduct,
+    /// `array, start, stride, variable`.
+    Store { column_major: bool },
+}
+
+/// Which factor of a product.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Side {
+    Left,
+    Right,
 }
 
 /// An atomic update of a word, which gives the word's old value.

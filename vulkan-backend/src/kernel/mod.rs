@@ -13,6 +13,7 @@ mod finish;
 mod fold;
 mod group;
 pub(crate) mod ir;
+mod matrix;
 mod memory;
 pub(crate) mod narrow;
 mod sizes;
@@ -21,6 +22,7 @@ mod wide;
 
 pub use builder::Builder;
 pub use control::{Array, Var};
-pub use ir::{AtomicOp, GroupOp, Kernel, SlotUse, Ty};
+pub use ir::{AtomicOp, GroupOp, Kernel, Side, SlotUse, Ty};
+pub use matrix::{Factor, MatrixSum, Tile};
 pub use memory::Slot;
 pub use value::{Operand, Val};

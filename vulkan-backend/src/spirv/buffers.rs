@@ -8,7 +8,7 @@ use spirv::{Capability, Decoration, MemoryAccess, Op, Scope, StorageClass, Word}
 
 use super::module::Module;
 use super::{Layout, Place};
-use crate::kernel::ir::{Access, AtomicOp, Code, Kernel, Ty};
+use crate::kernel::ir::{Access, AtomicOp, Kernel, Ty};
 
 pub(super) struct Buffers<'a> {
     layout: &'a Layout,
@@ -16,30 +16,32 @@ pub(super) struct Buffers<'a> {
     offsets: Vec<Option<Word>>,
     /// The variable for each binding and width in bytes.
     views: BTreeMap<(u32, u32), Word>,
+    /// Whether invocations pass data to each other through buffers.
+    pub shared: bool,
 }
 
 impl<'a> Buffers<'a> {
     /// `pushed` holds the value of each offset of the layout.
-    pub fn new(layout: &'a Layout, pushed: &[Word]) -> Self {
+    pub fn new(layout: &'a Layout, pushed: &[Word], shared: bool) -> Self {
         let mut pushed = pushed.iter().copied();
         let offsets = layout.places.iter().map(|place| if place.offset { pushed.next() } else { None }).collect();
-        Self { layout, offsets, views: BTreeMap::new() }
+        Self { layout, offsets, views: BTreeMap::new(), shared }
     }
 
     pub fn load(&mut self, module: &mut Module, access: Access, index: Word) -> Word {
-        let ty = unit_type(module, access.bytes);
-        self.reach(module, access, index, Some(ty), &|module, pointer| module.value(Op::Load, ty, &[pointer]))
+        let (ty, shared) = (unit_type(module, access.bytes), self.shared);
+        self.reach(module, access, index, Some(ty), &|module, pointer| module.load(ty, pointer, shared))
     }
 
     pub fn store(&mut self, module: &mut Module, access: Access, index: Word, words: &[Word]) {
-        let ty = unit_type(module, access.bytes);
+        let (ty, shared) = (unit_type(module, access.bytes), self.shared);
         self.reach(module, access, index, None, &|module, pointer| {
             let unit = match access.bytes {
                 1 | 2 => module.value(Op::UConvert, ty, words),
                 4 => words[0],
                 _ => module.value(Op::CompositeConstruct, ty, words),
             };
-            module.statement(Op::Store, &[pointer, unit]);
+            module.store(pointer, unit, shared);
             unit
         });
     }
@@ -50,8 +52,9 @@ impl<'a> Buffers<'a> {
             |module: &mut Module, to, word| if ty == Ty::U32 { word } else { module.compute(Op::Bitcast, to, &[word]) };
         let values: Vec<_> = args[1..].iter().map(|&value| cast(module, Ty::U32, value)).collect();
         let word = module.scalar(Ty::U32);
+        let scope = if module.has_vulkan_memory() { Scope::QueueFamily } else { Scope::Device };
         let old = self.reach(module, Access { slot, bytes: 4 }, args[0], Some(word), &|module, pointer| {
-            module.atomic(op, Ty::U32, ty.is_signed(), Scope::Device, pointer, &values)
+            module.atomic(op, Ty::U32, ty.is_signed(), scope, pointer, &values)
         });
         cast(module, ty, old)
     }
@@ -116,7 +119,7 @@ impl<'a> Buffers<'a> {
 
     /// Decorates the variables, now that all are known.
     pub fn finish(self, module: &mut Module, kernel: &Kernel) {
-        let has_barrier = kernel.insts.iter().any(|inst| inst.code == Code::Barrier);
+        let coherent = self.shared && !module.has_vulkan_memory();
         for (&(binding, _), &view) in &self.views {
             let here = |place: &Place| place.bindings().contains(&binding);
             let uses =
@@ -128,7 +131,7 @@ impl<'a> Buffers<'a> {
             } else if self.views.range((binding, 0)..(binding + 1, 0)).count() > 1 {
                 module.decorate(view, Decoration::Aliased, &[]);
             }
-            if has_barrier && uses().any(|(slot, _)| slot.read && slot.written) {
+            if coherent && uses().any(|(slot, _)| slot.written) {
                 module.decorate(view, Decoration::Coherent, &[]);
             }
         }

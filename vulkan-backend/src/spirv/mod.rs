@@ -5,6 +5,7 @@
 mod arithmetic;
 mod buffers;
 mod layout;
+mod matrix;
 mod module;
 mod translate;
 

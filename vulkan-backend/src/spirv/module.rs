@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use spirv::{
-    AddressingModel, Capability, Decoration, ExecutionMode, ExecutionModel, GlslStd450Op, MemoryModel, Op,
-    SelectionControl, StorageClass, Word,
+    AddressingModel, Capability, Decoration, ExecutionMode, ExecutionModel, GlslStd450Op, MemoryAccess, MemoryModel,
+    Op, SelectionControl, StorageClass, Word,
 };
 
 use crate::kernel::Ty;
@@ -120,6 +120,25 @@ impl Module {
         self.type_of(Op::TypePointer, &[class as Word, pointee])
     }
 
+    /// Whether the module has Vulkan's memory model, in which only marked accesses are ordered by barriers.
+    pub fn has_vulkan_memory(&self) -> bool {
+        self.capabilities.contains(&Capability::VulkanMemoryModel)
+    }
+
+    /// The memory operands of a load or store; `shared` says whether other invocations use the same memory.
+    fn access(&self, shared: bool) -> &'static [Word] {
+        const NON_PRIVATE: &[Word] = &[MemoryAccess::NON_PRIVATE_POINTER.bits()];
+        if shared && self.has_vulkan_memory() { NON_PRIVATE } else { &[] }
+    }
+
+    pub fn load(&mut self, ty: Word, pointer: Word, shared: bool) -> Word {
+        self.value(Op::Load, ty, &[&[pointer], self.access(shared)].concat())
+    }
+
+    pub fn store(&mut self, pointer: Word, value: Word, shared: bool) {
+        self.statement(Op::Store, &[&[pointer, value], self.access(shared)].concat());
+    }
+
     /// An interface block whose members lie 4 bytes apart.
     pub fn block_type(&mut self, members: &[Word]) -> Word {
         let block = self.fresh_type(Op::TypeStruct, members);
@@ -218,7 +237,8 @@ impl Module {
         out.push(Op::ExtInstImport, &[vec![GLSL], text("GLSL.std.450")].concat());
         let physical = self.capabilities.contains(&Capability::PhysicalStorageBufferAddresses);
         let addressing = if physical { AddressingModel::PhysicalStorageBuffer64 } else { AddressingModel::Logical };
-        out.push(Op::MemoryModel, &[addressing as Word, MemoryModel::GLSL450 as Word]);
+        let memory = if self.has_vulkan_memory() { MemoryModel::Vulkan } else { MemoryModel::GLSL450 };
+        out.push(Op::MemoryModel, &[addressing as Word, memory as Word]);
         out.push(Op::EntryPoint, &[vec![ExecutionModel::GLCompute as Word, MAIN], text("main"), self.inputs].concat());
         out.0.extend([self.modes.0, self.decorations.0, self.globals.0].concat());
         out.push(Op::Function, &[void, MAIN, 0, signature]);

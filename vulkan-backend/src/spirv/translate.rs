@@ -16,7 +16,7 @@ pub(super) fn translate(kernel: &Kernel, layout: &Layout, profile: &DeviceProfil
     let mut module = Module::new();
     set_modes(&mut module, kernel, profile);
     let pushed = load_push_constants(&mut module, kernel.sizes + layout.offsets() + 2 * kernel.addresses());
-    let buffers = Buffers::new(layout, &pushed[kernel.sizes as usize..]);
+    let buffers = Buffers::new(layout, &pushed[kernel.sizes as usize..], kernel.shares_through_buffers());
     let values = vec![0; kernel.insts.len()];
     let mut walk = Walk { kernel, profile, module, buffers, pushed, values, inputs: HashMap::new(), open: Vec::new() };
     for global in [true, false] {
@@ -30,6 +30,10 @@ pub(super) fn translate(kernel: &Kernel, layout: &Layout, profile: &DeviceProfil
 
 fn set_modes(module: &mut Module, kernel: &Kernel, profile: &DeviceProfile) {
     module.mode(ExecutionMode::LocalSize, &[kernel.workgroup_size, 1, 1]);
+    if kernel.insts.iter().any(|inst| matches!(inst.code, Code::Matrix(..))) {
+        module.extension("SPV_KHR_vulkan_memory_model");
+        module.require(Capability::VulkanMemoryModel);
+    }
     for (ty, controls) in [(Ty::F32, profile.float32_controls), (Ty::F64, profile.float64_controls)] {
         let wanted = [
             (controls.preserve_specials, Capability::SignedZeroInfNanPreserve, ExecutionMode::SignedZeroInfNanPreserve),
@@ -121,7 +125,8 @@ impl Walk<'_> {
             Code::Atomic(slot, op) => self.buffers.atomic(module, slot, op, ty, &args),
             Code::Get => {
                 let pointer = local_pointer(module, first, args[0], args.get(1));
-                module.compute(Op::Load, ty, &[pointer])
+                let ty = module.scalar(ty);
+                module.load(ty, pointer, storage_class(first) == StorageClass::Workgroup)
             }
             Code::SharedAtomic(op) => {
                 let pointer = local_pointer(module, first, args[0], args.get(2));
@@ -134,6 +139,7 @@ impl Walk<'_> {
                     if inst.code == Code::Shuffle { Op::GroupNonUniformShuffle } else { Op::GroupNonUniformShuffleXor };
                 module.across_lanes(op, Capability::GroupNonUniformShuffle, ty, &args)
             }
+            Code::Matrix(shape, op) => module.matrix(shape, op, first.ty, &args)?,
             code => {
                 self.statement(code, first, &args);
                 return None;
@@ -148,12 +154,13 @@ impl Walk<'_> {
             (Code::Store(access), _) => self.buffers.store(module, access, args[0], &args[1..]),
             (Code::Set, _) => {
                 let pointer = local_pointer(module, first, args[0], args.get(2));
-                module.statement(Op::Store, &[pointer, args[1]]);
+                module.store(pointer, args[1], storage_class(first) == StorageClass::Workgroup);
             }
             (Code::Barrier, _) => {
                 let mut semantics = MemorySemantics::ACQUIRE_RELEASE | MemorySemantics::WORKGROUP_MEMORY;
-                let through_buffers = self.kernel.slots.iter().any(|slot| slot.written);
-                semantics.set(MemorySemantics::UNIFORM_MEMORY, through_buffers);
+                semantics.set(MemorySemantics::UNIFORM_MEMORY, self.buffers.shared);
+                semantics
+                    .set(MemorySemantics::MAKE_AVAILABLE | MemorySemantics::MAKE_VISIBLE, module.has_vulkan_memory());
                 let (scope, semantics) = (module.u32(Scope::Workgroup as Word), module.u32(semantics.bits()));
                 module.statement(Op::ControlBarrier, &[scope, scope, semantics]);
             }
