@@ -8,13 +8,13 @@ pub mod collectives;
 mod custom_call;
 mod error;
 mod expand;
+#[cfg(feature = "tensor-files")]
+#[doc(hidden)]
+pub mod files;
 #[doc(hidden)]
 pub mod hlo;
 #[doc(hidden)]
 pub mod interpreter;
-#[cfg(feature = "tensor-files")]
-#[doc(hidden)]
-pub mod files;
 #[doc(hidden)]
 pub mod ir;
 pub mod limits;
@@ -23,6 +23,10 @@ pub mod passes;
 pub mod stablehlo;
 #[doc(hidden)]
 pub mod read;
+#[doc(hidden)]
+pub mod read;
+#[doc(hidden)]
+pub mod stablehlo;
 
 pub use api::*;
 pub use error::{Error, ErrorKind, Result, Span};

@@ -45,6 +45,10 @@ impl<'a> Elementwise<'a> {
                 binary(BinaryOp::Minimum, element, binary(BinaryOp::Maximum, element, value(a), value(b)), value(c))
             }
             Op::Fma => fma(element, value(a), value(b), value(c)),
+            // XLA rounds to these by way of `f32`.
+            Op::Convert(Element::F16 | Element::Bf16) if element.bits() >= 32 => {
+                Number::decode(Element::F32, value(a).encode(Element::F32))
+            }
             Op::Convert(to) if to != element => value(a),
             Op::ReducePrecision { exponent_bits, mantissa_bits } => {
                 return reduce_precision(element, a, exponent_bits, mantissa_bits);

@@ -17,7 +17,7 @@ use vulkhlo_core::ir::{BinaryOp, CompId, Indexing, Instr, Op, PadAxis, Tensor, T
 pub use control::{Loop, Trips};
 pub use import::Importer;
 pub use product::Product;
-pub use reduce::identity;
+pub use reduce::{accumulator, identity, monoid};
 pub use views::{dilated, other_axes, select};
 
 /// A node of one graph. Operands have smaller ids than their users.

@@ -1,6 +1,6 @@
 //! Reductions and sliding windows, as reductions of a last axis that is short enough for one kernel.
 
-use vulkhlo_core::ir::{BinaryOp, Class, CompId, Element, Op, PadAxis, Tensor, TensorType, WindowAxis};
+use vulkhlo_core::ir::{BinaryOp, Class, CompId, Computation, Element, Op, PadAxis, Tensor, TensorType, WindowAxis};
 use vulkhlo_core::{Dim, Result};
 
 use super::views::{other_axes, unpadded, window_padding};
@@ -31,8 +31,20 @@ pub fn identity(op: BinaryOp, element: Element) -> Result<Tensor> {
 }
 
 /// The type in which sums of this type are kept.
-pub(super) fn accumulator(element: Element) -> Element {
+pub fn accumulator(element: Element) -> Element {
     if element.is_float() && element.bytes() < 4 { Element::F32 } else { element }
+}
+
+/// The associative, commutative op that a reducer is, if it is nothing else.
+pub fn monoid(computation: &Computation) -> Option<BinaryOp> {
+    use BinaryOp::{Add, And, Maximum, Minimum, Multiply, Or, Xor};
+    let mut root = &computation[computation.root];
+    if let (Op::Tuple, [only]) = (&root.op, &root.operands[..]) {
+        root = &computation[*only];
+    }
+    let Op::Binary(op @ (Add | Multiply | Maximum | Minimum | And | Or | Xor)) = root.op else { return None };
+    let [a, b] = computation.parameters[..] else { return None };
+    (root.operands == [a, b] || root.operands == [b, a]).then_some(op)
 }
 
 /// The operands of a reduction.
@@ -125,7 +137,7 @@ impl Importer<'_> {
     /// Recognizes the reducer, and widens narrow floats for it.
     fn reduction(&mut self, operands: &[NodeId], reducer: CompId) -> Reduction {
         let (inputs, inits) = operands.split_at(operands.len() / 2);
-        let Some(op) = self.monoid(reducer) else {
+        let Some(op) = monoid(&self.module[reducer]) else {
             return Reduction { reducer: Reducer::Custom(reducer), inputs: inputs.to_vec(), inits: inits.to_vec() };
         };
         let element = accumulator(self.element(inputs[0]));
@@ -135,18 +147,6 @@ impl Importer<'_> {
 
     fn narrowed(&mut self, results: Vec<NodeId>, operands: &[NodeId]) -> Vec<NodeId> {
         results.into_iter().zip(operands).map(|(result, &like)| self.convert(result, self.element(like))).collect()
-    }
-
-    fn monoid(&self, reducer: CompId) -> Option<BinaryOp> {
-        use BinaryOp::{Add, And, Maximum, Minimum, Multiply, Or, Xor};
-        let computation = &self.module[reducer];
-        let mut root = &computation[computation.root];
-        if let (Op::Tuple, [only]) = (&root.op, &root.operands[..]) {
-            root = &computation[*only];
-        }
-        let Op::Binary(op @ (Add | Multiply | Maximum | Minimum | And | Or | Xor)) = root.op else { return None };
-        let [a, b] = computation.parameters[..] else { return None };
-        (root.operands == [a, b] || root.operands == [b, a]).then_some(op)
     }
 
     /// For each input, a scalar that leaves the reduction unchanged.

@@ -46,6 +46,12 @@ pub(super) fn quotient<'k>(a: Val<'k>, b: Val<'k>) -> Val<'k> {
 
 pub fn divide<'k>(a: Val<'k>, b: Val<'k>) -> Val<'k> {
     let precision = Precision::of(a);
+    // Lavapipe folds a division with a constant zero on either side to zero.
+    if b.as_float() == Some(0.0) {
+        return a * a.like(f64::INFINITY).times_sign_of(b);
+    } else if a.as_float() == Some(0.0) {
+        return b.abs().gt(0.0).select(a.times_sign_of(b), f64::NAN);
+    }
     let is_power_of_two = b.as_bits().is_some_and(|bits| bits.trailing_zeros() >= precision.mantissa_bits);
     let largest_divisor = precision.least_normal().recip();
     if is_power_of_two && b.as_float().is_some_and(|b| b != 0.0 && b.abs() <= largest_divisor) {

@@ -21,14 +21,20 @@ pub fn runs_in_one_kernel(module: &Module, instr: &Instr) -> bool {
             instr.op,
             Op::Parameter { .. } | Op::Tuple | Op::GetTupleElement(_) | Op::Reshape { .. } | Op::Broadcast { .. }
         );
-        let is_known = only_moves || is_elementwise(&instr.op) || matches!(instr.op, Op::Constant(_) | Op::DimValue { .. });
+        let is_known =
+            only_moves || is_elementwise(&instr.op) || matches!(instr.op, Op::Constant(_) | Op::DimValue { .. });
         is_known && instr.ty.leaves().iter().all(|ty| ty.count() == 1)
     };
     let instrs = || module[condition].instrs.iter().chain(&module[body].instrs);
     instr.ty.leaves().len() <= MOST_SCALARS && instrs().count() <= MOST_INSTRUCTIONS && instrs().all(is_scalar)
 }
 
-pub fn emit(emitter: &mut Emitter, [condition, body]: [CompId; 2], operands: &[Stored], state: &[Stored]) -> Result<()> {
+pub fn emit(
+    emitter: &mut Emitter,
+    [condition, body]: [CompId; 2],
+    operands: &[Stored],
+    state: &[Stored],
+) -> Result<()> {
     operands.iter().zip(state).for_each(|(from, to)| emitter.copy(from, to));
     let flag = emitter.scratch(&TensorType::scalar(Element::Pred));
     let most = most_iterations(emitter, &[condition, body]);

@@ -15,14 +15,21 @@ const LONGEST_FUSED: i64 = 16;
 /// The axis of a window that covers each prefix or each suffix, and whether it is the suffixes.
 pub fn recognize(window: &[WindowAxis], dims: &[Dim]) -> Option<(usize, bool)> {
     let is_dense = |it: &WindowAxis| it.stride == 1 && it.base_dilation == 1 && it.window_dilation == 1;
-    let mut sliding = (0..window.len()).filter(|&it| window[it].size != 1 || window[it].low != 0 || window[it].high != 0);
+    let mut sliding =
+        (0..window.len()).filter(|&it| window[it].size != 1 || window[it].low != 0 || window[it].high != 0);
     let axis = sliding.next().filter(|_| sliding.next().is_none() && window.iter().all(is_dense))?;
     let (WindowAxis { size, low, high, .. }, length) = (&window[axis], &dims[axis]);
     let covers = size == length && low + high == length - 1 && (*low == 0 || *high == 0);
     (covers && !length.at_most(LONGEST_FUSED)).then_some((axis, *low == 0))
 }
 
-pub fn emit(emitter: &mut Emitter, (axis, backward): (usize, bool), reducer: CompId, operands: &[Stored], results: &[Stored]) -> Result<()> {
+pub fn emit(
+    emitter: &mut Emitter,
+    (axis, backward): (usize, bool),
+    reducer: CompId,
+    operands: &[Stored],
+    results: &[Stored],
+) -> Result<()> {
     let (inputs, inits) = operands.split_at(results.len());
     let rows = Rows::along(&inputs[0].ty.dims, axis);
     // A GPU needs many short pieces to be busy, but each level of a symbolic length is emitted, needed or not.

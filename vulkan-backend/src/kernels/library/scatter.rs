@@ -6,7 +6,8 @@ use vulkhlo_core::ir::{BinaryOp, CompId, Element, Indexing};
 use vulkhlo_core::{Dim, Result};
 
 use super::schedule::{
-    Rows, Vars, coordinates, each_task, in_chunks, load_each, most_iterations, offset, scratch_words, store_each, strides,
+    Rows, Vars, coordinates, each_task, in_chunks, load_each, most_iterations, offset, scratch_words, store_each,
+    strides,
 };
 use super::sort::sort;
 use crate::graph::{monoid, other_axes};
@@ -58,7 +59,13 @@ struct Scatter<'a> {
 }
 
 /// The results already hold the operands.
-pub fn emit(emitter: &mut Emitter, indexing: &Indexing, combiner: CompId, operands: &[Stored], results: &[Stored]) -> Result<()> {
+pub fn emit(
+    emitter: &mut Emitter,
+    indexing: &Indexing,
+    combiner: CompId,
+    operands: &[Stored],
+    results: &[Stored],
+) -> Result<()> {
     let (indices, updates) = (&operands[results.len()], &operands[results.len() + 1..]);
     if results[0].ty.count() == 0 || updates[0].ty.count() == 0 {
         return Ok(());
@@ -94,7 +101,8 @@ fn describe(indexing: &Indexing, targets: &[Dim], indices: &[Dim], updates: &[Di
         let of_targets = batch.map(|batch| indexing.operand_batching_axes[batch]);
         axes.push(axis(of_updates, &in_indices[of_indices], of_targets, batch.is_none()));
     }
-    let (has_many_indices, mut window) = (axes.iter().any(|it| it.is_serial && it.size != 1), vec![Dim::ONE; targets.len()]);
+    let (has_many_indices, mut window) =
+        (axes.iter().any(|it| it.is_serial && it.size != 1), vec![Dim::ONE; targets.len()]);
     let windowed = other_axes(targets.len(), &[&indexing.collapsed_axes, &indexing.operand_batching_axes]);
     for (&of_updates, of_targets) in indexing.window_axes.iter().zip(windowed) {
         window[of_targets] = updates[of_updates].clone();
@@ -122,7 +130,8 @@ impl Scatter<'_> {
     fn route<'k>(&self, launch: &Launch<'k>, axes: &[Axis], point: &[Val<'k>]) -> Route<'k> {
         let k = launch.k;
         let along = |stride: fn(&Axis) -> &Dim| offset(k, point, axes.iter().map(stride));
-        let mut route = Route { update: along(|it| &it.in_updates), target: along(|it| &it.in_targets), is_inside: k.bool(true) };
+        let mut route =
+            Route { update: along(|it| &it.in_updates), target: along(|it| &it.in_targets), is_inside: k.bool(true) };
         for component in &self.components {
             let start = k.load(launch.slot(self.indices), along(|it| &it.in_indices) + k.dim(&component.in_indices));
             // A negative start is a huge one.
@@ -164,7 +173,12 @@ impl Scatter<'_> {
             let (k, route) = (launch.k, self.route(launch, &self.axes, point));
             let Some(op) = atomic else { return self.apply(launch, route) };
             k.when(route.is_inside, || {
-                k.atomic(op, launch.slot(&self.targets[0]), route.target, load_each(launch, self.updates, route.update)[0]);
+                k.atomic(
+                    op,
+                    launch.slot(&self.targets[0]),
+                    route.target,
+                    load_each(launch, self.updates, route.update)[0],
+                );
             });
         })
     }

@@ -100,7 +100,8 @@ impl<'k> Row<'k> {
 pub fn most_iterations(emitter: &Emitter, callees: &[CompId]) -> u32 {
     let Some(limit) = emitter.profile.max_loop_iterations else { return MOST_ITERATIONS };
     let instrs = callees.iter().flat_map(|&callee| &emitter.module[callee].instrs);
-    let hidden = instrs.filter_map(|it| Some(math::loop_iterations(&it.op, it.ty.as_tensor()?.element, emitter.profile)));
+    let hidden =
+        instrs.filter_map(|it| Some(math::loop_iterations(&it.op, it.ty.as_tensor()?.element, emitter.profile)));
     (limit.saturating_sub(SPARE_ITERATIONS) / hidden.fold(1, u32::saturating_add)).clamp(1, MOST_ITERATIONS)
 }
 

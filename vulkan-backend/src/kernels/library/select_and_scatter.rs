@@ -39,7 +39,8 @@ pub fn emit(
             let sum = k.var(k.choose(k.dim(start).equals(0), || vec![k.load(launch.slot(init), 0)], earlier)[0]);
             each_step(k, start, length, |step| {
                 let nearby = |((axis, &position), rank)| first_window(k, axis, position) + rank;
-                let candidate: Vec<_> = window.iter().zip(&point).zip(coordinates(step, &overlaps)).map(nearby).collect();
+                let candidate: Vec<_> =
+                    window.iter().zip(&point).zip(coordinates(step, &overlaps)).map(nearby).collect();
                 let (at, exists) = locate(k, &candidate, &source.ty.dims);
                 let chose_me = exists & k.load(launch.slot(&choices), at).equals(me);
                 let more = launch.call(scatter, &[sum.get(), k.load(launch.slot(source), at)])[0];
@@ -86,7 +87,8 @@ fn choose(
             each_step(k, start, length, |step| {
                 let mut point = coordinates(step, &sizes);
                 for ((axis, &corner), position) in window.iter().zip(&corner).zip(&mut point) {
-                    let spread = corner * k.dim(&axis.stride) + *position * k.dim(&axis.window_dilation) - k.dim(&axis.low);
+                    let spread =
+                        corner * k.dim(&axis.stride) + *position * k.dim(&axis.window_dilation) - k.dim(&axis.low);
                     let spacing = k.dim(&axis.base_dilation);
                     *position = (spread % spacing).equals(0).select(spread / spacing, NOTHING);
                 }

@@ -16,7 +16,13 @@ const MOST_TENSORS: usize = 6;
 /// Whether the first of two rows of values goes before the second.
 pub type Precedes<'a> = &'a dyn for<'k> Fn(&Launch<'k>, &[Val<'k>], &[Val<'k>]) -> Val<'k>;
 
-pub fn emit(emitter: &mut Emitter, axis: usize, comparator: CompId, operands: &[Stored], results: &[Stored]) -> Result<()> {
+pub fn emit(
+    emitter: &mut Emitter,
+    axis: usize,
+    comparator: CompId,
+    operands: &[Stored],
+    results: &[Stored],
+) -> Result<()> {
     let computation = &emitter.module[comparator];
     let (keys, others): (Vec<_>, Vec<_>) = (0..operands.len()).partition(|&operand| is_key(computation, operand));
     let mut groups: Vec<_> = others.chunks(MOST_TENSORS.saturating_sub(keys.len()).max(1)).collect();
@@ -53,7 +59,13 @@ fn is_bare_comparison(comparator: &Computation) -> bool {
 }
 
 /// Sorts the rows of several tensors together. The results do not overlap the operands.
-pub fn sort(emitter: &mut Emitter, rows: &Rows, precedes: Precedes, operands: &[Stored], results: &[Stored]) -> Result<()> {
+pub fn sort(
+    emitter: &mut Emitter,
+    rows: &Rows,
+    precedes: Precedes,
+    operands: &[Stored],
+    results: &[Stored],
+) -> Result<()> {
     let longest_block = if emitter.profile.is_cpu && operands.len() <= 2 { 16 } else { 8 };
     let block = rows.length.as_constant().map_or(longest_block, |length| length.clamp(1, longest_block.into()) as u32);
     let sorter = Sorter { rows, precedes, block, run: if emitter.profile.is_cpu { 2 * block } else { block } };
@@ -61,7 +73,8 @@ pub fn sort(emitter: &mut Emitter, rows: &Rows, precedes: Precedes, operands: &[
         return sorter.rank_blocks(emitter, operands, results);
     }
     let spare: Vec<_> = results.iter().map(|result| emitter.scratch(&result.ty)).collect();
-    let merges = rows.length.as_constant().map(|length| (length as u64).div_ceil(block.into()).next_power_of_two().ilog2());
+    let merges =
+        rows.length.as_constant().map(|length| (length as u64).div_ceil(block.into()).next_power_of_two().ilog2());
     let mut width = Dim::from(block);
     if merges.is_some_and(|merges| merges % 2 == 1) {
         sorter.rank_blocks(emitter, operands, &spare)?;

@@ -12,8 +12,8 @@ const MAX_ULP: f64 = 4.0;
 fn functions() -> Vec<Op> {
     use UnaryOp::*;
     let unary = [
-        Acos, Acosh, Asin, Asinh, Atanh, Cbrt, Cos, Cosh, Erf, Exp, Exp2, Expm1, Log, Log1p, Log2, Logistic, Rsqrt, Sin,
-        Sinh, Sqrt, Tan, Tanh,
+        Acos, Acosh, Asin, Asinh, Atanh, Cbrt, Cos, Cosh, Erf, Exp, Exp2, Expm1, Log, Log1p, Log2, Logistic, Rsqrt,
+        Sin, Sinh, Sqrt, Tan, Tanh,
     ];
     let binary = [BinaryOp::Atan2, BinaryOp::Divide, BinaryOp::Power];
     unary.map(Op::Unary).into_iter().chain(binary.map(Op::Binary)).collect()
@@ -22,7 +22,11 @@ fn functions() -> Vec<Op> {
 /// The distance in last places; infinite for a wrong NaN, or a wrong sign even of zero.
 fn error(element: Element, got: f64, want: f64) -> f64 {
     let format = element.format().unwrap();
-    let (least, largest) = if element == Element::F32 { (f32::MIN_POSITIVE.into(), f32::MAX.into()) } else { (f64::MIN_POSITIVE, f64::MAX) };
+    let (least, largest) = if element == Element::F32 {
+        (f32::MIN_POSITIVE.into(), f32::MAX.into())
+    } else {
+        (f64::MIN_POSITIVE, f64::MAX)
+    };
     let agree = |same| if same { 0.0 } else { f64::INFINITY };
     if got.is_nan() || want.is_nan() {
         return agree(got.is_nan() && want.is_nan());
@@ -46,13 +50,18 @@ fn sweep(element: Element) {
         }
         let operands: Vec<_> = columns.iter().map(|column| numbers(element, column)).collect();
         let widened: Vec<Vec<_>> = operands.iter().map(|column| column.iter().map(|x| x.to_bits()).collect()).collect();
-        let want = numbers(Element::F64, &interpreted(&op, Element::F64, &widened));
+        let want = match &operands[..] {
+            // The interpreter's `pow` is hundreds of last places off for exponents over 2^31; the system's is not.
+            [x, y] if op == Op::Binary(BinaryOp::Power) => x.iter().zip(y).map(|(x, &y)| x.powf(y)).collect(),
+            _ => numbers(Element::F64, &interpreted(&op, Element::F64, &widened)),
+        };
         let worst = devices().each_ref().map(|device| {
             let got = numbers(element, &on_device(device, std::slice::from_ref(&op), element, &columns)[0]);
             let errors = got.iter().zip(&want).map(|(&got, &want)| error(element, got, want));
             let (row, worst) = errors.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap();
             if worst > MAX_ULP {
-                let (at, name) = (operands.iter().map(|column| column[row]).collect::<Vec<_>>(), &device.profile().name);
+                let (at, name) =
+                    (operands.iter().map(|column| column[row]).collect::<Vec<_>>(), &device.profile().name);
                 failures.push(format!("{}{at:?} is {:?}, not {:?}, on {name}", op.name(), got[row], want[row]));
             }
             worst

@@ -46,9 +46,10 @@ fn sizes_never_outgrow_the_push_constants() {
     let sizes: Vec<_> = (0..80).map(size).collect();
     let value = |size: &Dim| u64::from(size.eval(&SymbolValues::default().with("n", 9)).unwrap() as u32);
     for device in devices() {
-        let got = for_each_position(device, 1, &tensor(Element::U32, &[0; 9]), (Element::U32, 80), |k, _, _, target| {
-            sizes.iter().zip(0..).for_each(|(size, at): (_, u32)| k.store(target, at, k.dim(size)));
-        });
+        let got =
+            for_each_position(device, 1, &tensor(Element::U32, &[0; 9]), (Element::U32, 80), |k, _, _, target| {
+                sizes.iter().zip(0..).for_each(|(size, at): (_, u32)| k.store(target, at, k.dim(size)));
+            });
         assert_eq!(got, sizes.iter().map(value).collect::<Vec<_>>());
     }
 }
@@ -91,7 +92,9 @@ fn subgroups_sum_a_workgroup_by_reduction_and_by_shuffles() {
         },
     );
     let sums = [k.subgroup_reduce(GroupOp::Add, value), k.shuffle(sum.get(), 1)];
-    k.when(k.subgroup_lane().equals(0), || (0..2).for_each(|way| partial.set(k.subgroup_id() * 2 + way, sums[way as usize])));
+    k.when(k.subgroup_lane().equals(0), || {
+        (0..2).for_each(|way| partial.set(k.subgroup_id() * 2 + way, sums[way as usize]))
+    });
     k.barrier();
     k.when(k.local_id().lt(2), || {
         let total = k.var(k.u32(0));

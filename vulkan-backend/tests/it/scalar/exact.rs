@@ -74,7 +74,8 @@ fn exact_float_ops() {
     let unary = [Abs, Ceil, Floor, IsFinite, Negate, RoundAfz, RoundEven, Sign].map(Op::Unary);
     let binary = [Add, Subtract, Multiply, Maximum, Minimum, Remainder].map(Op::Binary);
     let narrowings = [(5, 10), (8, 7), (4, 3), (2, 0), (11, 52)];
-    let narrowings = narrowings.map(|(exponent_bits, mantissa_bits)| Op::ReducePrecision { exponent_bits, mantissa_bits });
+    let narrowings =
+        narrowings.map(|(exponent_bits, mantissa_bits)| Op::ReducePrecision { exponent_bits, mantissa_bits });
     let ops = [&unary[..], &binary, &narrowings, &comparisons(false), &comparisons(true)].concat();
     let elements = [Element::F32, Element::F64, Element::F16, Element::Bf16, Element::F8E4M3Fn, Element::F8E5M2Fnuz];
     assert_none(elements.into_iter().flat_map(|element| faults(&ops, element, &samples::columns(element, 2, SAMPLES))));
@@ -90,9 +91,17 @@ fn fma_rounds_once() {
 
 #[test]
 fn powers_that_are_floats_come_out_exactly() {
-    let pairs = || (2..40u64).flat_map(|base| (0..24).map(move |n| (base, n))).filter(|&(base, n)| base.checked_pow(n).is_some_and(|power| power < 1 << 24));
+    let pairs = || {
+        (2..40u64)
+            .flat_map(|base| (0..24).map(move |n| (base, n)))
+            .filter(|&(base, n)| base.checked_pow(n).is_some_and(|power| power < 1 << 24))
+    };
     let column = |part: fn((u64, u32)) -> f32| pairs().map(|pair| part(pair).to_bits().into()).collect();
-    assert_none(faults(&[Op::Binary(BinaryOp::Power)], Element::F32, &[column(|pair| pair.0 as f32), column(|pair| pair.1 as f32)]));
+    assert_none(faults(
+        &[Op::Binary(BinaryOp::Power)],
+        Element::F32,
+        &[column(|pair| pair.0 as f32), column(|pair| pair.1 as f32)],
+    ));
 }
 
 /// Constants take other paths, in our folding and in the driver's.
@@ -111,14 +120,15 @@ fn a_constant_operand_changes_nothing() {
         let forms: Vec<_> = ops.iter().flat_map(with_constants).collect();
         for device in devices() {
             let output = (element, marks.len() * forms.len());
-            let got = for_each_position(device, marks.len(), &tensor(element, &marks), output, |k, at, source, target| {
-                for (row, &(op, constant, side)) in forms.iter().enumerate() {
-                    let mut operands = [k.load(source, at); 2];
-                    operands[side] = math::constant(k, element, &constant.to_le_bytes());
-                    let value = math::apply(k, &Op::Binary(op), &[element; 2], element, &operands).unwrap();
-                    k.store(target, at + (row * marks.len()) as u32, value);
-                }
-            });
+            let got =
+                for_each_position(device, marks.len(), &tensor(element, &marks), output, |k, at, source, target| {
+                    for (row, &(op, constant, side)) in forms.iter().enumerate() {
+                        let mut operands = [k.load(source, at); 2];
+                        operands[side] = math::constant(k, element, &constant.to_le_bytes());
+                        let value = math::apply(k, &Op::Binary(op), &[element; 2], element, &operands).unwrap();
+                        k.store(target, at + (row * marks.len()) as u32, value);
+                    }
+                });
             assert_none(got.chunks(marks.len()).zip(&forms).filter_map(|(got, &(op, constant, side))| {
                 let mut columns = vec![marks.clone(); 2];
                 columns[side].fill(constant);

@@ -56,7 +56,8 @@ pub fn run(device: &Device, k: &Builder, groups: usize, input: &Tensor, output: 
         groups: [groups.into(), Dim::ONE, Dim::ONE],
         info: KernelInfo { label: "test".into(), ops: Vec::new(), flops: Dim::ZERO }.into(),
     };
-    (plan.inputs, plan.outputs, plan.steps) = (vec![input_type], vec![(output_type, target)], vec![Step::Dispatch(dispatch)]);
+    (plan.inputs, plan.outputs, plan.steps) =
+        (vec![input_type], vec![(output_type, target)], vec![Step::Dispatch(dispatch)]);
     let input = DeviceBuffer::from_tensor(device, input).unwrap();
     Executable::from_plan(device, plan).unwrap().execute([&input], &mut Alone).unwrap()[0].to_tensor().unwrap()
 }
@@ -96,15 +97,16 @@ pub fn arity(op: &Op) -> usize {
 /// Each op's results for the first columns, from one kernel.
 pub fn on_device(device: &Device, ops: &[Op], element: Element, columns: &[Vec<u64>]) -> Vec<Vec<u64>> {
     let (count, input) = (columns[0].len(), tensor(Element::U64, &columns.concat()));
-    let results = for_each_position(device, count, &input, (Element::U64, count * ops.len()), |k, at, source, target| {
-        let load = |column| k.load(source, at + (column * count) as u32).cast(Ty::of(element).unsigned());
-        for (row, op) in ops.iter().enumerate() {
-            let operands: Vec<_> = (0..arity(op)).map(|column| math::from_bits(k, element, load(column))).collect();
-            let result = result_element(op, element);
-            let value = math::apply(k, op, &vec![element; operands.len()], result, &operands).unwrap();
-            k.store(target, at + (row * count) as u32, math::to_bits(k, result, value).cast(Ty::U64));
-        }
-    });
+    let results =
+        for_each_position(device, count, &input, (Element::U64, count * ops.len()), |k, at, source, target| {
+            let load = |column| k.load(source, at + (column * count) as u32).cast(Ty::of(element).unsigned());
+            for (row, op) in ops.iter().enumerate() {
+                let operands: Vec<_> = (0..arity(op)).map(|column| math::from_bits(k, element, load(column))).collect();
+                let result = result_element(op, element);
+                let value = math::apply(k, op, &vec![element; operands.len()], result, &operands).unwrap();
+                k.store(target, at + (row * count) as u32, math::to_bits(k, result, value).cast(Ty::U64));
+            }
+        });
     results.chunks(count).map(<[u64]>::to_vec).collect()
 }
 

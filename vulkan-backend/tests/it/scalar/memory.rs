@@ -17,16 +17,17 @@ fn runs_of_every_length_are_copied_in_reverse() {
     const COUNT: usize = 200;
     for (device, element) in devices().iter().flat_map(|device| WIDTHS.map(|element| (device, element))) {
         let data = distinct(element, COUNT);
-        let got = for_each_position(device, COUNT, &tensor(element, &data), (element, 4 * COUNT), |k, at, source, target| {
-            for (row, length) in LENGTHS.into_iter().enumerate() {
-                let start = at * length as u32;
-                k.when(start.lt(COUNT as u32), || {
-                    let mut values = k.load_run(source, start, length);
-                    values.reverse();
-                    k.store_run(target, k.u32(((row + 1) * COUNT - length) as u32) - start, &values);
-                });
-            }
-        });
+        let got =
+            for_each_position(device, COUNT, &tensor(element, &data), (element, 4 * COUNT), |k, at, source, target| {
+                for (row, length) in LENGTHS.into_iter().enumerate() {
+                    let start = at * length as u32;
+                    k.when(start.lt(COUNT as u32), || {
+                        let mut values = k.load_run(source, start, length);
+                        values.reverse();
+                        k.store_run(target, k.u32(((row + 1) * COUNT - length) as u32) - start, &values);
+                    });
+                }
+            });
         let reversed: Vec<_> = data.into_iter().rev().collect();
         assert_eq!(got, reversed.repeat(4), "{element} on {}", device.profile().name);
     }
@@ -74,7 +75,8 @@ fn lanes_load_consecutive_elements() {
         let k = Builder::new(device.profile(), lanes);
         let (source, target) = (k.slot(element), k.slot(element));
         let (start, data) = (k.workgroup_id(0) * lanes, distinct(element, 3 * lanes as usize + 1));
-        let value = if k.loads_lanes() { k.load_lanes(source, start - 2, 3) } else { k.load(source, start + k.local_id() + 1) };
+        let value =
+            if k.loads_lanes() { k.load_lanes(source, start - 2, 3) } else { k.load(source, start + k.local_id() + 1) };
         k.store(target, start + k.local_id(), value);
         assert_eq!(bits_of(&run(device, &k, 3, &tensor(element, &data), (element, data.len() - 1))), data[1..]);
     }

@@ -54,7 +54,9 @@ fn any_bits(element: Element, rng: &mut Rng) -> u64 {
         3 => rng.u64(..) & !run | 1,
         _ => rng.u64(..),
     };
-    bits & mask(element)
+    // Widening may quiet a signalling NaN, which moves it in the total order.
+    let is_signalling = element == Element::F16 && bits & 0x7e00 == 0x7c00;
+    (bits | u64::from(is_signalling) << 9) & mask(element)
 }
 
 /// An f32 or f64 from where elementary functions are hard.
@@ -80,8 +82,11 @@ pub fn columns(element: Element, arity: usize, count: usize) -> Vec<Vec<u64>> {
     let (marks, mut rng) = (landmarks(element), Rng::with_seed(element.code() as u64));
     let is_wide_float = element.is_float() && element.bits() >= 32;
     let column = |position: u32| {
-        let combinations = (0..marks.len().pow(arity as u32)).map(|n| marks[n / marks.len().pow(position) % marks.len()]);
-        let draw = || if is_wide_float && rng.u8(..3) > 0 { hard_float(element, &mut rng) } else { any_bits(element, &mut rng) };
+        let combinations =
+            (0..marks.len().pow(arity as u32)).map(|n| marks[n / marks.len().pow(position) % marks.len()]);
+        let draw = || {
+            if is_wide_float && rng.u8(..3) > 0 { hard_float(element, &mut rng) } else { any_bits(element, &mut rng) }
+        };
         let random = std::iter::repeat_with(draw).filter(|&bits| !is_flushable(element, bits));
         combinations.chain(random.take(count)).collect()
     };
