@@ -18,11 +18,8 @@ pub mod interpreter;
 #[doc(hidden)]
 pub mod ir;
 pub mod limits;
+#[doc(hidden)]
 pub mod passes;
-#[doc(hidden)]
-pub mod stablehlo;
-#[doc(hidden)]
-pub mod read;
 #[doc(hidden)]
 pub mod read;
 #[doc(hidden)]
