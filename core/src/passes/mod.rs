@@ -1,5 +1,6 @@
 //! Rewrites of whole modules. Each pass walks the old module and builds a new one, simplifying as it builds.
 
+pub(crate) mod chlo;
 mod complex;
 mod counted;
 mod decompose;

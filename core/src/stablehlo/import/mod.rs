@@ -8,13 +8,11 @@ mod control;
 mod custom_calls;
 mod entry;
 mod folding;
-mod formula;
 mod movement;
 mod ops;
 mod reductions;
 mod shards;
 mod sizes;
-mod special;
 mod symbols;
 mod values;
 
