@@ -195,13 +195,16 @@ pub fn vhlo_attributes(op: &str, version: u32) -> Option<Vec<&'static str>> {
     Some(attributes.split_whitespace().filter_map(in_version).collect())
 }
 
-/// Whether we know what an attribute means for an op.
+/// Whether we know what an attribute means for an op. An op that is not known is refused by its own name.
 pub fn is_known_attribute(op: &str, attribute: &str) -> bool {
     /// Layout and scheduling hints, and those that JAX adds to custom calls.
     const EXTRA: &str = "channel_type xla_shape result_layout source_layout error_message indices_of_shape_operands \
         rng_algorithm";
     let own = match op.split_once('.') {
-        Some(("stablehlo", op)) => vhlo_signature(op).map_or("", |(_, attributes)| attributes),
+        Some(("stablehlo", op)) => match vhlo_signature(op) {
+            Some((_, attributes)) => attributes,
+            None => return true,
+        },
         Some(("chlo", "top_k")) => "k is_stable",
         Some(("chlo", _)) => "value broadcast_dimensions comparison_direction compare_type",
         _ => return true,

@@ -61,6 +61,10 @@ impl Mesh {
         Ok(Self { axes, devices })
     }
 
+    pub fn device_count(&self) -> usize {
+        self.devices.len()
+    }
+
     fn digit(&self, reference: &Dict) -> Result<Digit> {
         let name = reference.str("name")?;
         let axis = self.axes.iter().find(|(axis, _)| axis == name);

@@ -95,7 +95,14 @@ pub struct Tree {
 }
 
 /// The most numbers in one attribute that is not a constant's value.
-const MAX_NUMBERS: usize = 1 << 20;
+const MAX_NUMBERS: usize = 2 * limits::MAX_DEVICES;
+
+/// The most attributes on one op. Ops can share a dictionary that each copies, so this bounds their memory.
+const MAX_ATTRIBUTES: usize = 64;
+
+pub fn check_attribute_count(count: usize) -> Result<()> {
+    limits::check(count, MAX_ATTRIBUTES, "attributes on one op")
+}
 
 impl Ty {
     pub fn tensor(element: &Self, dims: Vec<Option<i64>>) -> Result<Self> {
@@ -183,23 +190,24 @@ pub fn count(dims: &[usize]) -> usize {
 }
 
 impl Dense {
-    /// From little-endian bytes: of all elements, or of one that stands for all. Booleans may be bit-packed.
-    pub fn from_bytes(element: Element, dims: Vec<usize>, bytes: &[u8]) -> Result<Self> {
-        let count = count(&dims);
-        let truths: Vec<u8>;
-        let bytes = if element == Element::Pred {
-            let packed = bytes.len() == count.div_ceil(8) && bytes.len() != count;
-            truths = match packed {
-                true => (0..count).map(|i| bytes[i / 8] >> (i % 8) & 1).collect(),
-                false => bytes.iter().map(|&byte| u8::from(byte != 0)).collect(),
-            };
-            &truths
-        } else {
-            bytes
-        };
-        let is_splat = bytes.len() == element.bytes() && count != 1;
+    /// From the little-endian bytes of all elements, or of one that stands for all.
+    pub fn new(element: Element, dims: Vec<usize>, bytes: &[u8]) -> Result<Self> {
+        let is_splat = bytes.len() == element.bytes() && count(&dims) != 1;
         let data = Tensor::from_slice(element, if is_splat { Vec::new() } else { dims.clone() }, bytes)?;
         Ok(Self { dims, data })
+    }
+
+    /// From MLIR's raw data, in which Booleans may be bit-packed.
+    pub fn from_raw(element: Element, dims: Vec<usize>, bytes: &[u8]) -> Result<Self> {
+        if element != Element::Pred {
+            return Self::new(element, dims, bytes);
+        }
+        let count = count(&dims);
+        let truths: Vec<u8> = match bytes.len() == count.div_ceil(8) && bytes.len() != count {
+            true => (0..count).map(|i| bytes[i / 8] >> (i % 8) & 1).collect(),
+            false => bytes.iter().map(|&byte| u8::from(byte != 0)).collect(),
+        };
+        Self::new(element, dims, &truths)
     }
 
     pub fn is_splat(&self) -> bool {

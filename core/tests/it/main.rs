@@ -3,3 +3,4 @@
 mod hlo;
 mod ir;
 mod mutate;
+mod stablehlo;

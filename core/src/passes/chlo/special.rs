@@ -138,7 +138,7 @@ pub fn digamma(x: Val) -> Val {
     let slope = (1..LANCZOS.len()).fold(z.like(0.0), |slope, k| slope - term(k));
     let direct = log_t + slope / sum - z.like(LANCZOS_G) / (z + (LANCZOS_G + 0.5));
     let reflected = direct - phase(x).cos() * PI / phase(x).sin();
-    direct.unless(x.less(0.5), reflected).unless(is_pole_of_gamma(x), f64::NAN)
+    direct.unless(x.less(0.5), reflected).unless(is_pole_of_gamma(x), f64::NAN).unless(x.equals(0.0), x.like(-1.0) / x)
 }
 
 /// Hurwitz's zeta function: the first terms of its sum, and the Euler-Maclaurin formula for the rest.

@@ -104,7 +104,7 @@ impl Tables<'_> {
             (Builtin, builtin::UNIT) => Attr::Int(1),
             (Builtin, builtin::INTEGER | builtin::FLOAT) | (Vhlo, vhlo::INTEGER | vhlo::FLOAT) => self.number(entry)?,
             (Builtin, builtin::DENSE) | (Vhlo, vhlo::TENSOR) => match self.next_type(entry)?.as_static() {
-                Ok((element, dims)) => Attr::Dense(Dense::from_bytes(element, dims, entry.blob()?.rest())?.into()),
+                Ok((element, dims)) => Attr::Dense(Dense::from_raw(element, dims, entry.blob()?.rest())?.into()),
                 Err(why) => Attr::Opaque(why),
             },
             (Vhlo, vhlo::BOOLEAN | vhlo::API_VERSION) => Attr::Int(entry.varint()? as i64),

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use self::cursor::{Cursor, damaged, lookup};
 use self::tables::Tables;
 use super::names::vhlo_attributes;
-use super::tree::{Attr, Definition, Dict, Name, Operation, Region, Tree, ValueId};
+use super::tree::{Attr, Definition, Dict, Name, Operation, Region, Tree, ValueId, check_attribute_count};
 use crate::{Error, Result, limits};
 
 pub const MAGIC: &[u8] = b"ML\xefR";
@@ -137,7 +137,7 @@ fn op_kind(dialect: &str, op: &str, producer: &str) -> Result<OpKind> {
     }
     let properties: &[&str] = match (dialect, op) {
         ("builtin", "module") => &["sym_name?", "sym_visibility?"],
-        ("builtin", "unrealized_conversion_cast") | ("sdy", "return") => &[],
+        ("builtin", "unrealized_conversion_cast") | ("sdy", "return") | ("chlo", _) => &[],
         ("sdy", "mesh") => &["mesh", "sym_name"],
         ("sdy", "manual_computation") => &["in_shardings", "manual_axes", "out_shardings"],
         // The properties of these only guide partitioning.
@@ -233,13 +233,10 @@ impl<'a> Reader<'a> {
     }
 
     fn attributes(&mut self, kind: &OpKind, mask: u8, ir: &mut Cursor) -> Result<Dict> {
-        /// Ops can share a dictionary and each copies it, so this bounds the memory for one byte of the file.
-        const MAX_ATTRIBUTES: usize = 64;
-
         let mut attrs = Vec::new();
         if mask & has::ATTRIBUTES != 0 {
             let dictionary = self.tables.attribute(ir.index()?)?;
-            limits::check(dictionary.entries()?.0.len(), MAX_ATTRIBUTES, "attributes on one op")?;
+            check_attribute_count(dictionary.entries()?.0.len())?;
             attrs.extend(dictionary.entries()?.0.iter().cloned());
         }
         if mask & has::PROPERTIES != 0 {
@@ -249,7 +246,8 @@ impl<'a> Reader<'a> {
                 let value = if is_set { self.tables.attribute(index)? } else { Attr::Unset };
                 attrs.push((name.trim_end_matches('?').into(), value));
             }
-            if !stored.rest().is_empty() && !kind.name.starts_with("sdy.") {
+            // The properties of `top_k` differ between releases, and its result's type says all that we need.
+            if !stored.rest().is_empty() && !kind.name.starts_with("sdy.") && &*kind.name != "chlo.top_k" {
                 return Err(Error::unsupported(format!("{} has an attribute that is not known", kind.name)));
             }
         }

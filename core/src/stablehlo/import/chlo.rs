@@ -7,7 +7,7 @@ use crate::Result;
 use crate::expand::multiply_high;
 use crate::ir::{BinaryOp, CompId, Dim, Element, InstrId, Op, Tensor, UnaryOp};
 use crate::passes::chlo::expand;
-use crate::stablehlo::tree::{Attr, Operation};
+use crate::stablehlo::tree::{Attr, Operation, Ty};
 use crate::stablehlo::unknown_op;
 
 impl Importer<'_> {
@@ -37,7 +37,12 @@ impl Importer<'_> {
             name = plain;
         }
         if name == "top_k" {
-            return self.add(Op::TopK { k: op.attrs.index("k")?.into(), largest: true }, &operands);
+            let k = match (op.attrs.get("k"), op.result_type()?) {
+                (None, Ty::Tensor(_, dims)) => dims.last().copied().flatten(),
+                _ => None,
+            };
+            let k = k.map_or_else(|| op.attrs.required("k", Attr::int), Ok)?;
+            return self.add(Op::TopK { k: k.into(), largest: true }, &operands);
         }
         self.conform_all(&mut operands)?;
         let types = operands.iter().map(|&id| self.tensor(id)).collect::<Result<Vec<_>>>()?;

@@ -8,14 +8,13 @@ use crate::expand::collective_reduction;
 use crate::ir::{Collective, CollectiveKind, Computation, GroupMode, Op};
 use crate::stablehlo::sharding::{Groups, Mesh};
 use crate::stablehlo::tree::{Attr, Dict, Operation};
-use crate::{Error, Result, limits};
+use crate::{Error, Result};
 
 /// The rows of a table of devices. Rows of different lengths are padded with -1.
 fn table(attr: &Attr) -> Result<Groups> {
     let (&[_, width], ids) = (&attr.dense()?.dims[..], attr.ints()?) else {
         return Err(Error::invalid("expected a table of devices"));
     };
-    limits::check(ids.len(), 2 * limits::MAX_DEVICES, "devices")?;
     let device = |&id: &i64| u32::try_from(id).map_err(|_| Error::invalid(format!("{id} is not a device")));
     ids.chunks(width.max(1)).map(|row| row.iter().filter(|&&id| id != -1).map(device).collect()).collect()
 }
@@ -63,8 +62,13 @@ impl<'t> Importer<'t> {
         let reducer = op.regions.first().map(|reducer| self.scalar_function(reducer)).transpose()?;
         let kind = collective_kind(name, attrs, reducer.and_then(|_| self.computations.pop()).as_ref(), group_size)?;
 
+        if operands.is_empty() {
+            return Err(Error::invalid("it has no operands"));
+        }
         let mut results = Vec::new();
         for operand in operands {
+            let pairs = if let CollectiveKind::Permute { pairs } = &kind { pairs.len() } else { 0 };
+            self.spend(pairs + groups.iter().map(Vec::len).sum::<usize>())?;
             let mut operand = [self.instr(operand)?];
             op.regions.iter().try_for_each(|reducer| self.promote(&mut operand, reducer))?;
             let collective = Collective { kind: kind.clone(), mode, groups: groups.clone() };

@@ -121,7 +121,9 @@ impl<'t> Importer<'t> {
         let (&truth, arguments) = scalars.split_first().ok_or_else(|| Error::invalid("it has no operands"))?;
         let arguments: Vec<Dim> = arguments.iter().map(|&argument| self.sizes.value(argument).clone()).collect();
         if *self.sizes.value(truth) != 1 {
-            self.sizes.assert(truth, op.attrs.str("error_message")?.to_string(), arguments);
+            let message = op.attrs.str("error_message")?;
+            self.spend(message.len())?;
+            self.sizes.assert(truth, message.into(), arguments);
         }
         Ok(())
     }

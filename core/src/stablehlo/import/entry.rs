@@ -142,7 +142,7 @@ impl<'t> Importer<'t> {
         self.frame.builder.parameter(ty.clone())
     }
 
-    fn declared_tiling(&self, main: &Operation, list: &str, index: usize) -> Result<Option<Tiling>> {
+    fn declared_tiling(&mut self, main: &Operation, list: &str, index: usize) -> Result<Option<Tiling>> {
         let attrs = main.attrs_of(list, index)?;
         if self.partitions > 1 && attrs.optional("mhlo.sharding", Attr::str)?.is_some_and(|text| text != "{replicated}")
         {

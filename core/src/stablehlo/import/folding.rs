@@ -144,7 +144,7 @@ impl Importer<'_> {
     }
 
     fn step(&mut self, name: &str, op: &Operation, items: &[Size], element: Element, result: Element) -> Option<Size> {
-        let sizes = &mut self.sizes;
+        let sizes = Some(&mut self.sizes).filter(|sizes| !sizes.is_exhausted())?;
         let (zero, one) = (sizes.given(0), sizes.given(1));
         let step = match (name, items, element == Element::Pred) {
             ("convert", &[a], false) if result == Element::Pred => Step::Compare(Direction::Ne, a, zero),

@@ -139,11 +139,17 @@ impl<'t> Importer<'t> {
         }
     }
 
-    fn check(&mut self, op: &Operation) -> Result<()> {
-        self.budget = self.budget.checked_sub(1).ok_or_else(|| {
-            Error::exhausted("functions are called with too many different shapes and sizes")
-                .help("export the program with fewer symbolic sizes")
+    /// Takes from the budget for one op, and for `items` devices or characters that it copies.
+    fn spend(&mut self, items: usize) -> Result<()> {
+        self.budget = self.budget.checked_sub(1 + items / 64).ok_or_else(|| {
+            Error::exhausted("the module is too much work to import for its size")
+                .help("call functions with fewer different shapes, or use fewer devices")
         })?;
+        Ok(())
+    }
+
+    fn check(&mut self, op: &Operation) -> Result<()> {
+        self.spend(0)?;
         match op.attrs.0.iter().find(|(name, _)| !is_known_attribute(&op.name, name)) {
             Some((name, _)) => Err(Error::unsupported(format!("the attribute `{name}` is not supported"))),
             None => Ok(()),

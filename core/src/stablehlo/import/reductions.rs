@@ -3,7 +3,7 @@
 use super::movement::indexing;
 use super::ops::dims;
 use super::values::Value;
-use super::{Importer, exactly};
+use super::Importer;
 use crate::ir::{CompId, Dim, Indexing, InstrId, Op, WindowAxis};
 use crate::stablehlo::names::SCATTER;
 use crate::stablehlo::tree::{Attr, Dict, Operation, Region, Ty};
@@ -78,8 +78,6 @@ impl<'t> Importer<'t> {
                 Op::ReduceWindow { window: Window::read(attrs)?.axes()?, reducer }
             }
             ("select_and_scatter", &[select, scatter]) => {
-                exactly::<_, 3>(&operands)?;
-                self.promote(&mut operands[1..], op.region(1)?)?;
                 Op::SelectAndScatter { window: Window::read(attrs)?.axes()?, select, scatter }
             }
             ("scatter", &[combiner]) => {

@@ -25,8 +25,10 @@ fn tiles(ty: &TensorType, tiling: &Tiling) -> Result<Vec<usize>> {
 }
 
 impl<'t> Importer<'t> {
-    pub(super) fn tiling(&self, sharding: &Attr, counts: impl Fn(&str) -> bool) -> Result<Tiling> {
-        self.mesh(sharding.entries()?)?.tiling(sharding.entries()?, counts)
+    pub(super) fn tiling(&mut self, sharding: &Attr, counts: impl Fn(&str) -> bool) -> Result<Tiling> {
+        let (sharding, mesh) = (sharding.entries()?, self.mesh(sharding.entries()?)?);
+        self.spend(mesh.device_count().max(self.partitions).saturating_mul(sharding.items("dims")?.len()))?;
+        mesh.tiling(sharding, counts)
     }
 
     pub(super) fn manual_computation(&mut self, op: &'t Operation, operands: Vec<Value>) -> Result<Vec<Value>> {
@@ -41,7 +43,7 @@ impl<'t> Importer<'t> {
     }
 
     /// Along the mesh axes that are not manual, each device keeps all.
-    fn manual_tilings(&self, op: &Operation, list: &str) -> Result<Vec<Tiling>> {
+    fn manual_tilings(&mut self, op: &Operation, list: &str) -> Result<Vec<Tiling>> {
         let name = |axis: &'_ Attr| Ok(axis.str().or_else(|_| axis.entries()?.str("name"))?.to_string());
         let manual = op.attrs.items("manual_axes")?.iter().map(name).collect::<Result<Vec<_>>>()?;
         let tiling = |sharding| self.tiling(sharding, |axis| manual.iter().any(|name| name == axis));

@@ -33,8 +33,12 @@ pub enum Step {
 /// How many asserted inequalities are kept for proving others.
 const MAX_FACTS: usize = 32;
 
+/// The most work to spend on sizes, where a step counts 1,000 and the square of its value's length as text.
+const MAX_WORK: usize = 1 << 26;
+
 #[derive(Default)]
 pub struct Sizes {
+    work: usize,
     steps: Vec<(Step, Dim)>,
     numbers: HashMap<Step, Size>,
     /// What the module asserts not to be negative.
@@ -52,6 +56,11 @@ impl Sizes {
         &self.steps[size.0].0
     }
 
+    /// Whether no more should be computed.
+    pub fn is_exhausted(&self) -> bool {
+        self.work > MAX_WORK
+    }
+
     pub fn given(&mut self, value: impl Into<Dim>) -> Size {
         self.compute(Step::Given(value.into()))
     }
@@ -65,6 +74,8 @@ impl Sizes {
             None => match self.evaluate(&step) {
                 value if value.as_constant().is_some() && !matches!(step, Step::Given(_)) => self.given(value),
                 value => {
+                    let length = if value.overflowed() { 2000 } else { value.to_string().len() };
+                    self.work += if matches!(step, Step::Given(_)) { 0 } else { 1000 + length * length };
                     self.steps.push((step.clone(), value));
                     Size(self.steps.len() - 1)
                 }
@@ -101,8 +112,8 @@ impl Sizes {
             Step::Add(a, b) => v(a) + v(b),
             Step::Subtract(a, b) => v(a) - v(b),
             Step::Multiply(a, b) => v(a) * v(b),
-            Step::Divide(a, b) => v(a).floor_div(v(b)) + self.rounds_up(v(a), v(b)),
-            Step::Remainder(a, b) => v(a).modulo(v(b)) - self.rounds_up(v(a), v(b)) * v(b),
+            Step::Divide(a, b) => self.quotient(v(a), v(b)),
+            Step::Remainder(a, b) => v(a) - self.quotient(v(a), v(b)) * v(b),
             Step::FloorDivide(a, b) => v(a).floor_div(v(b)),
             Step::Modulo(a, b) => v(a).modulo(v(b)),
             Step::Minimum(a, b) => self.minimum(v(a), v(b)),
@@ -123,12 +134,12 @@ impl Sizes {
         }
     }
 
-    /// Whether the quotient is negative and not whole.
-    fn rounds_up(&self, a: &Dim, b: &Dim) -> Dim {
-        match self.is_positive(&(a * self.is_positive(&-b) - a * self.is_positive(b))) {
-            never if never == 0 => never,
-            is_negative => is_negative * self.is_not_zero(&a.modulo(b)),
-        }
+    /// Rounded towards zero, and -1 for a division by zero.
+    fn quotient(&self, a: &Dim, b: &Dim) -> Dim {
+        let is_defined = self.is_not_zero(b);
+        let b = &(b + 1 - &is_defined);
+        let is_negative = self.is_positive(&(a * self.is_positive(&-b) - a * self.is_positive(b)));
+        (a.floor_div(b) + is_negative * self.is_not_zero(&a.modulo(b)) + 1) * is_defined - 1
     }
 
     fn is_positive(&self, value: &Dim) -> Dim {

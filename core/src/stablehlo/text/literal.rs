@@ -20,6 +20,7 @@ impl Parser<'_> {
             Err(why) => return Ok((Attr::Opaque(why), ty)),
         };
         let (span, mut bytes) = (s.span(), Vec::new());
+        let build = if s.peek() == b'"' { Dense::from_raw } else { Dense::new };
         match s.peek() {
             b'>' => {}
             b'"' => bytes = hex(s.raw_string()?).ok_or_else(|| elided().at(&span))?,
@@ -27,7 +28,7 @@ impl Parser<'_> {
             _ => scalar(&mut s, element, &mut bytes)?,
         }
         s.expect(">")?;
-        let dense = Dense::from_bytes(element, dims, &bytes).map_err(|error| error.at(&span))?;
+        let dense = build(element, dims, &bytes).map_err(|error| error.at(&span))?;
         Ok((Attr::Dense(dense.into()), ty))
     }
 }

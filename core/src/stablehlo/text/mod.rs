@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use self::locations::Locations;
 use self::scanner::Scanner;
-use super::tree::{Attr, Definition, Dict, Name, Operation, Region, Tree, Ty, ValueId};
+use super::tree::{Attr, Definition, Dict, Name, Operation, Region, Tree, Ty, ValueId, check_attribute_count};
 use crate::{Error, Result};
 
 struct Parser<'a> {
@@ -51,7 +51,7 @@ impl Parts {
     }
 
     /// Adds attributes, with the fields of StableHLO's structs as attributes of their own.
-    fn extend(&mut self, attrs: &Dict) {
+    fn extend(&mut self, attrs: &Dict) -> Result<()> {
         const STRUCTS: [&str; 4] =
             ["dimension_numbers", "dot_dimension_numbers", "scatter_dimension_numbers", "algorithm"];
         for (name, value) in attrs.0.iter() {
@@ -62,7 +62,9 @@ impl Parts {
                 }
                 _ => self.attrs.push((name.clone(), value.clone())),
             }
+            check_attribute_count(self.attrs.len())?;
         }
+        Ok(())
     }
 }
 
@@ -97,7 +99,7 @@ pub fn parse(text: &str, file: Option<Arc<str>>) -> Result<Tree> {
 }
 
 impl<'a> Parser<'a> {
-    /// Items between brackets, separated by commas.
+    /// Items between brackets, separated by commas. The last may have one too.
     fn list<T>(&mut self, open: &str, close: &str, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         self.s.expect(open)?;
         self.s.enter()?;
@@ -105,6 +107,9 @@ impl<'a> Parser<'a> {
         while !self.s.eat(close) {
             if !items.is_empty() && !self.s.eat(",") {
                 return Err(self.s.expected(&format!("`,` or `{close}`")));
+            }
+            if self.s.eat(close) {
+                break;
             }
             items.push(item(self)?);
         }
@@ -185,7 +190,7 @@ impl<'a> Parser<'a> {
     fn generic_form(&mut self, parts: &mut Parts) -> Result<()> {
         parts.operands = self.list("(", ")", Self::operand)?;
         if self.s.eat("<") {
-            parts.extend(&self.dictionary()?);
+            parts.extend(&self.dictionary()?)?;
             self.s.expect(">")?;
         }
         if self.s.peek() == b'(' {
@@ -209,7 +214,7 @@ impl<'a> Parser<'a> {
 
     fn optional_attributes(&mut self, parts: &mut Parts) -> Result<()> {
         if self.s.peek() == b'{' {
-            parts.extend(&self.dictionary()?);
+            parts.extend(&self.dictionary()?)?;
         }
         Ok(())
     }

@@ -122,14 +122,14 @@ impl<'a> Parser<'a> {
                     parts.set(name, Attr::Int(self.s.digits()?));
                 }
             }
-            "dim_numbers" => parts.extend(&self.convolution_axes()?),
+            "dim_numbers" => parts.extend(&self.convolution_axes()?)?,
             "window" => {
                 for (keyword, value) in self.dictionary()?.0.iter() {
                     parts.set(attribute_name(op, keyword), value.clone());
                 }
             }
             "sharding" => parts.set(keyword, self.sharding()?),
-            "algorithm" if self.s.peek() == b'<' => parts.extend(&self.fields("<", ">")?),
+            "algorithm" if self.s.peek() == b'<' => parts.extend(&self.fields("<", ">")?)?,
             _ => parts.set(attribute_name(op, keyword), self.untyped_attribute()?),
         }
         Ok(())
