@@ -1,9 +1,9 @@
 //! The ops that apply a function of scalars: reductions, windows, scatter, sort and map.
 
+use super::Importer;
 use super::movement::indexing;
 use super::ops::dims;
 use super::values::Value;
-use super::Importer;
 use crate::ir::{CompId, Dim, Indexing, InstrId, Op, WindowAxis};
 use crate::stablehlo::names::SCATTER;
 use crate::stablehlo::tree::{Attr, Dict, Operation, Region, Ty};

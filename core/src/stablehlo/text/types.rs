@@ -46,7 +46,10 @@ impl Parser<'_> {
         }
         let mut ty = Ty::tensor(&self.ty()?, dims).map_err(|error| error.at(&self.s.span()))?;
         if self.s.eat(",") {
-            if !["#stablehlo.bounds", "#stablehlo.type_extensions"].iter().any(|bounds| self.s.rest().starts_with(bounds)) {
+            if !["#stablehlo.bounds", "#stablehlo.type_extensions"]
+                .iter()
+                .any(|bounds| self.s.rest().starts_with(bounds))
+            {
                 ty = Ty::Other(format!("{ty} with an encoding").into());
             }
             self.attribute()?;

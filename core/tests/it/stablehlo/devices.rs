@@ -54,7 +54,9 @@ fn check_on_all(module: &Module, tensors_of: impl Fn(u32) -> [Vec<Tensor>; 2] + 
     std::thread::scope(|scope| {
         for id in 0..DEVICES as u32 {
             let [inputs, results] = tensors_of(id);
-            scope.spawn(move || assert_close(&run(module, inputs, &mut Device { id, operands, barrier }).unwrap(), &results, what));
+            scope.spawn(move || {
+                assert_close(&run(module, inputs, &mut Device { id, operands, barrier }).unwrap(), &results, what)
+            });
         }
     });
 }
@@ -85,7 +87,8 @@ fn each_device_computes_its_shares_of_xlas_results() {
         let shares = |tensors: &[Tensor], shardings: &[Sharding], id| {
             tensors.iter().zip(shardings).map(|(tensor, sharding)| share(tensor, sharding, id)).collect()
         };
-        let tensors_of = |id| [shares(&whole.inputs, &program.parameters, id), shares(&whole.results, &program.results, id)];
+        let tensors_of =
+            |id| [shares(&whole.inputs, &program.parameters, id), shares(&whole.results, &program.results, id)];
         check_on_all(&program.module, tensors_of, name);
     }
 }
@@ -127,7 +130,8 @@ fn collectives(module: &Module) -> Vec<Collective> {
 #[test]
 fn groups_in_every_spelling_survive_printing() {
     let module = read_text(COLLECTIVES, "groups.mlir").unwrap();
-    let groups: Vec<_> = collectives(&module).into_iter().map(|collective| (collective.mode, collective.groups)).collect();
+    let groups: Vec<_> =
+        collectives(&module).into_iter().map(|collective| (collective.mode, collective.groups)).collect();
     let alone = (GroupMode::CrossReplica, vec![vec![0], vec![1]]);
     let expected = [
         alone.clone(),

@@ -159,7 +159,9 @@ def main():
     runs = [(floats(2 * b + 1, n + b), floats(n)) for b, n in ((1, 1), (2, 4), (3, 9))]
     exported("sizes", sizes, ["2*b + 1, n + b", "n"], runs)
     runs = [(floats(rows, 2),) for rows in (4, 8)]
-    exported("multiple", lambda x: x.reshape(x.shape[0] // 4, 8).sum(0) + x[3, 0], ["rows, 2"], runs, constraints=MULTIPLE)
+    exported(
+        "multiple", lambda x: x.reshape(x.shape[0] // 4, 8).sum(0) + x[3, 0], ["rows, 2"], runs, constraints=MULTIPLE
+    )
 
     def for_platforms(unused, a, also_unused):
         return jnp.abs(jnp.linalg.qr(a)[1]), lax.erf(a), lax.top_k(a, 1)

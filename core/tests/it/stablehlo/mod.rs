@@ -39,7 +39,8 @@ fn runs(name: &str) -> Vec<Run> {
         };
         let element = *Element::ALL.iter().find(|known| known.name() == element).unwrap();
         let dims = dims.split(['[', ',', ']']).filter_map(|size| size.parse().ok()).collect();
-        let bytes: Vec<_> = (1..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect();
+        let bytes: Vec<_> =
+            (1..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect();
         let run = runs.last_mut().unwrap();
         let list = if kind == "in" { &mut run.inputs } else { &mut run.results };
         list.push(Tensor::from_slice(element, dims, &bytes).unwrap());
@@ -123,7 +124,11 @@ fn mutation_of_text() {
 
 #[test]
 fn mutation_of_bytecode() {
-    mutate::run(&["many_ops.1.0.0.mlirbc", "many_ops.1.25.3.mlirbc", "sharded.mlirbc"].map(fixture), 2000, read_anything);
+    mutate::run(
+        &["many_ops.1.0.0.mlirbc", "many_ops.1.25.3.mlirbc", "sharded.mlirbc"].map(fixture),
+        2000,
+        read_anything,
+    );
 }
 
 #[test]

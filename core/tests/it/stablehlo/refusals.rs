@@ -60,12 +60,16 @@ fn bytecode_and_exports_are_refused_by_name() {
 /// Functions that each call the next `calls` times. With `sized`, each call passes another size.
 fn call_tree(depth: usize, calls: usize, sized: bool) -> String {
     let call = |level: usize, i: usize| {
-        let size = format!("%k{i} = stablehlo.constant dense<{i}> : tensor<i32> %n{i} = stablehlo.add %m, %k{i} : tensor<i32>");
+        let size = format!(
+            "%k{i} = stablehlo.constant dense<{i}> : tensor<i32> %n{i} = stablehlo.add %m, %k{i} : tensor<i32>"
+        );
         format!("{size} call @f{}(%n{i}) : (tensor<i32>) -> ()\n", level + 1)
     };
     let function = |level| {
         let calls: String = (0..if level < depth { calls } else { 0 }).map(|i| call(level, i)).collect();
-        format!("func.func private @f{level}(%n: tensor<i32>) {{ %m = stablehlo.add %n, %n : tensor<i32> {calls} return }}\n")
+        format!(
+            "func.func private @f{level}(%n: tensor<i32>) {{ %m = stablehlo.add %n, %n : tensor<i32> {calls} return }}\n"
+        )
     };
     let size = if sized { "get_dimension_size %x, dim = 0" } else { "constant dense<1>" };
     let main = in_main(&format!("%n = stablehlo.{size} : tensor<i32> call @f0(%n) : (tensor<i32>) -> ()"));
@@ -74,7 +78,10 @@ fn call_tree(depth: usize, calls: usize, sized: bool) -> String {
 
 fn nested_loops(depth: usize) -> String {
     let opening = "stablehlo.while() cond { stablehlo.return %no : tensor<i1> } do {\n".repeat(depth);
-    in_main(&format!("%no = stablehlo.constant dense<false> : tensor<i1>\n{opening}{}", "stablehlo.return }".repeat(depth)))
+    in_main(&format!(
+        "%no = stablehlo.constant dense<false> : tensor<i1>\n{opening}{}",
+        "stablehlo.return }".repeat(depth)
+    ))
 }
 
 #[test]

@@ -41,7 +41,7 @@ fn inputs_that_break_the_exports_assertions_are_refused() {
     };
     assert!(refusal("sizes.exported", &[&[4, 3], &[1]]).contains("symbolic size b"));
     assert!(refusal("sizes.exported", &[&[1, 3], &[3]]).contains("Expected value >= 1 for dimension variable 'b'"));
-    assert!(refusal("multiple.exported", &[&[6, 2]]).contains("symbolic shape constraints"));
+    assert!(refusal("multiple.exported", &[&[6, 2]]).contains("the symbolic shape constraint 4*floordiv(rows, 4)"));
     assert!(print(&module("sizes.exported")).unwrap_err().to_string().contains("symbolic sizes"));
 }
 

@@ -73,7 +73,9 @@ fn rare_forms_follow_the_specification_and_survive_printing() {
 fn one_boolean_stands_for_all_whatever_their_count() {
     for count in 0..18 {
         for (literal, truth) in [("true", 1.0), ("false", 0.0), ("\"0xFF\"", 1.0), ("\"0x00\"", 0.0)] {
-            let text = format!("func.func @main() {{ %0 = stablehlo.constant dense<{literal}> : tensor<{count}xi1> return %0 }}");
+            let text = format!(
+                "func.func @main() {{ %0 = stablehlo.constant dense<{literal}> : tensor<{count}xi1> return %0 }}"
+            );
             assert_eq!(evaluate(&text, &[]).unwrap(), [vec![truth; count]], "{text}");
         }
     }
@@ -82,8 +84,17 @@ fn one_boolean_stands_for_all_whatever_their_count() {
 #[test]
 fn text_reads_alike_however_it_was_saved() {
     let clean = String::from_utf8(fixture("many_ops.mlir")).unwrap();
-    let utf16 = "\u{feff}".encode_utf16().chain(clean.replace('\n', "\r\n").encode_utf16()).flat_map(u16::to_le_bytes).collect();
-    let texts = [format!("\u{feff}{clean}"), clean.replace('\n', "\r\n\r\n"), clean.replace('\n', " // é\r"), clean.replace(' ', "\t")];
+    let utf16 = "\u{feff}"
+        .encode_utf16()
+        .chain(clean.replace('\n', "\r\n").encode_utf16())
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    let texts = [
+        format!("\u{feff}{clean}"),
+        clean.replace('\n', "\r\n\r\n"),
+        clean.replace('\n', " // é\r"),
+        clean.replace(' ', "\t"),
+    ];
     for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
         check(&read_module(&bytes, "saved.mlir").unwrap(), "many_ops");
     }
