@@ -88,20 +88,18 @@ def test_xla_runs_what_we_write(program):
 @each_device
 @pytest.mark.parametrize("reverse", [False, True])
 def test_the_scan_op_of_other_platforms(reverse, device):
-    def sums(x):
-        return [lax.cumsum(x, axis=1, reverse=reverse)]
-
     x = normal(3, 5, 2)
-    proto = lower(sums, [x], "cuda").compiler_ir("hlo").as_serialized_hlo_module_proto()
-    assert b" scan(" in text_of(proto)
-    for module in [proto, text_of(proto)]:
-        assert_close(run(module, [x], device), sums(x))
+    text = lower(lambda x: lax.cumsum(x, axis=1), [x], "cuda").as_text("hlo")
+    assert "num_carries=1" in text
+    text = text.replace("num_carries=1", f"num_carries=1, is_reverse={str(reverse).lower()}")
+    for module in [text.encode(), proto_of(text)]:
+        assert_close(run(module, [x], device), [lax.cumsum(x, axis=1, reverse=reverse)])
 
 
 def test_elided_constants_are_refused():
     inputs = PROGRAMS[tables]
     with pytest.raises(RuntimeError, match="print it with large constants"):
-        run(lower(tables, inputs).as_text("hlo").encode(), inputs, "interpreter")
+        run(lower(tables, inputs).compiler_ir("hlo").as_hlo_text().encode(), inputs, "interpreter")
 
 
 @pytest.mark.parametrize("dialect", ["hlo", "stablehlo"])
