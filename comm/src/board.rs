@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use crate::system::lock;
 use crate::{Error, ErrorKind};
@@ -102,8 +103,8 @@ struct State {
 /// The outcome of a roll call so far.
 pub(crate) struct Suspicion {
     pub error: Error,
-    /// No answer that is still due could change it.
-    pub certain: bool,
+    /// How long after the start of the roll call to believe it: the more ranks are silent, the more may yet answer.
+    pub credible_after: Duration,
 }
 
 impl Board {
@@ -173,7 +174,7 @@ impl Board {
             let circle: Vec<String> = chain[start..].iter().map(describe).collect();
             let message = format!("ranks have waited {seconds} s for each other: {}", circle.join("; "));
             let help = "make calls in the same order on all ranks, and use `send_receive` where sends form a circle";
-            return Suspicion { error: Error::new(ErrorKind::Timeout, message).help(help), certain: true };
+            return Suspicion { error: Error::new(ErrorKind::Timeout, message).help(help), credible_after: Duration::ZERO };
         }
         // A rank's own notice comes back through rank 0 where that relays them. If it does not, rank 0 has stalled.
         let (culprit, evidence) = match chain.last() {
@@ -183,11 +184,33 @@ impl Board {
         let silent = (0..world_size).filter(|rank| !state.waiting.contains_key(rank) && !state.gone.contains_key(rank));
         let error = Error::of_rank(ErrorKind::Timeout, culprit, format!("has stalled for {seconds} s: {evidence}"))
             .help("if it is only slow, raise the timeout with VULKHLO_TIMEOUT (seconds) or `set_timeout`");
-        Suspicion { error, certain: !chain.is_empty() && silent.count() <= 1 }
+        Suspicion { error, credible_after: Duration::from_secs(silent.take(2).count() as u64) }
     }
 }
 
 pub(crate) fn left_early(rank: usize) -> Error {
     Error::of_rank(ErrorKind::RankLost, rank, "left the job while others still needed it")
         .help("see that rank's output for the reason")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What rank 1 of 4 concludes, given who says that they wait for whom.
+    fn conclusion(waits: &[(usize, usize)]) -> (Option<usize>, String) {
+        let board = Board::default();
+        waits.iter().for_each(|&(rank, peer)| board.post(Notice::waiting(rank, peer, "barrier".into())));
+        let error = board.suspect(1, 4, 9.0).error;
+        (error.rank(), error.to_string().lines().next().unwrap().into())
+    }
+
+    #[test]
+    fn a_roll_call_follows_the_waits() {
+        let chain = "rank 3 has stalled for 9 s: rank 2 waits for rank 3 in barrier";
+        assert_eq!(conclusion(&[(1, 0), (0, 2), (2, 3)]), (Some(3), chain.into()));
+        let circle = "ranks have waited 9 s for each other: rank 2 waits for rank 3 in barrier; rank 3 waits for rank 2 in barrier";
+        assert_eq!(conclusion(&[(1, 2), (2, 3), (3, 2)]), (None, circle.into()));
+        assert_eq!(conclusion(&[]), (Some(0), "rank 0 has stalled for 9 s: it does not answer".into()));
+    }
 }

@@ -17,9 +17,6 @@ const QUICK_POLLS: u32 = 64;
 /// to finish it.
 const GRACE_AFTER_DEATH: Duration = Duration::from_secs(2);
 
-/// How long waiting ranks have to answer a roll call.
-const ROLL_CALL: Duration = Duration::from_secs(2);
-
 pub(crate) struct Endpoint {
     pub timeout: Duration,
     rank: usize,
@@ -152,7 +149,7 @@ fn find_the_stalled(job: &Job<'_>, transport: &mut dyn Transport) -> Error {
             return error;
         }
         let suspicion = job.board.suspect(job.rank, job.world_size, job.timeout.as_secs_f64());
-        if suspicion.certain || start.elapsed() > ROLL_CALL {
+        if start.elapsed() >= suspicion.credible_after {
             return suspicion.error;
         }
         transport.sleep(start.elapsed());
