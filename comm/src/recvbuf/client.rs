@@ -46,7 +46,7 @@ impl Client {
             let pulled = connection.pull(&request).await;
             if pulled.as_ref().is_ok_and(|pulled| pulled.needs_acknowledgement) {
                 // The buffer is here; a server that misses the acknowledgement only keeps its copy for longer.
-                let _ = connection.acknowledge(request.request_id).await;
+                let _ = connection.acknowledge(request.request_id, true).await;
             }
             let _ = sender.send(pulled);
         });
@@ -114,8 +114,8 @@ impl Connection {
         Ok(Pulled { bytes, needs_acknowledgement: response.require_ack })
     }
 
-    pub async fn acknowledge(&self, request_id: i64) -> Result<MarkRecvFinishedResponse, Status> {
-        self.call(wire::MARK_RECV_FINISHED, &MarkRecvFinishedRequest { request_id }, wire::MAX_REQUEST_BYTES, true)
+    pub async fn acknowledge(&self, request_id: i64, insist: bool) -> Result<MarkRecvFinishedResponse, Status> {
+        self.call(wire::MARK_RECV_FINISHED, &MarkRecvFinishedRequest { request_id }, wire::MAX_REQUEST_BYTES, insist)
             .await
     }
 

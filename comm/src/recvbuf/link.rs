@@ -1,6 +1,6 @@
 //! Frames over RecvBuf. A frame's number is its step, and the pair of ranks is its key.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -50,8 +50,8 @@ pub(crate) fn serve(config: &Config, own_ip: IpAddr, card: &mut Card) -> Result<
 pub(crate) struct Link {
     rank: usize,
     peers: HashMap<usize, Peer>,
-    /// The peers that have frames of ours to acknowledge.
-    debtors: Vec<usize>,
+    /// The peers that may have an acknowledgement to give or to get.
+    busy: BTreeSet<usize>,
     request_id: i64,
     board: Arc<Board>,
     shared: Arc<Shared>,
@@ -70,6 +70,7 @@ struct Peer {
     connection: Connection,
     sent: i64,
     unacknowledged: Arc<AtomicUsize>,
+    unfinished_pulls: Arc<AtomicUsize>,
     window: Arc<Mutex<Window<Result<Bytes, Status>>>>,
 }
 
@@ -109,13 +110,14 @@ impl Link {
             let Card { ip, port, incarnation, .. } = &cards[rank];
             let address = SocketAddr::new(ip.as_ref().and_then(|ip| ip.parse().ok()).unwrap_or(hub_ip), *port as u16);
             let connection = Connection::new(address, &options(config), &server.runtime)?;
-            let (unacknowledged, window) = (Arc::default(), Arc::new(Mutex::new(Window::new(FRAME_BYTES))));
-            Ok((rank, Peer { address, incarnation: *incarnation, connection, sent: 0, unacknowledged, window }))
+            let (unacknowledged, unfinished_pulls) = Default::default();
+ let window = Arc::new(Mutex::new(Window::new(FRAME_BYTES)));
+            Ok((rank, Peer { address, incarnation: *incarnation, connection, sent: 0, unacknowledged, unfinished_pulls, window }))
         };
         Ok(Self {
             rank: config.rank,
             peers: far.iter().map(peer).collect::<Result<_>>()?,
-            debtors: Vec::new(),
+            busy: BTreeSet::new(),
             // Far from both 0 and overflow, and from the ids of other ranks.
             request_id: (system::random()? >> 2) as i64,
             board: member.board.clone(),
@@ -138,16 +140,23 @@ impl Link {
             ..RecvBufRequest::default()
         };
         let (connection, window, shared) = (peer.connection.clone(), peer.window.clone(), self.shared.clone());
+        let unfinished = peer.unfinished_pulls.clone();
+        unfinished.fetch_add(1, Ordering::Relaxed);
         self.server.runtime.handle.spawn(async move {
             let pulled = connection.pull(&request).await.map(|pulled| pulled.bytes);
             let arrived = pulled.is_ok();
             lock(&window).arrive(number, pulled);
             (shared.wake_rank)();
-            if arrived {
+            // The rank waits for the first try only: the peer may have got that one, and exited before it answered.
+            let missed = arrived && connection.acknowledge(request.request_id, false).await.is_err();
+            unfinished.fetch_sub(1, Ordering::Release);
+            (shared.wake_rank)();
+            if missed {
                 // If this never gets through, the peer's own wait ends in an error.
-                let _ = connection.acknowledge(request.request_id).await;
+                let _ = connection.acknowledge(request.request_id, true).await;
             }
         });
+        self.busy.insert(from);
     }
 
     fn explain(&self, peer: usize, status: &Status) -> Error {
@@ -176,9 +185,7 @@ impl Frames for Link {
         let frame = Outgoing { buffer, unacknowledged: peer.unacknowledged.clone(), shared: self.shared.clone() };
         self.server.offer_shared((peer.sent, key(self.rank, to)), Bytes::from_owner(frame))?;
         peer.sent += 1;
-        if !self.debtors.contains(&to) {
-            self.debtors.push(to);
-        }
+        self.busy.insert(to);
         Ok(Some(length))
     }
 
@@ -201,8 +208,11 @@ impl Frames for Link {
 
     /// Peers pull from this process, which may exit as soon as a collective returns.
     fn undelivered(&mut self, collective: bool) -> Result<Option<usize>> {
-        let owes = |rank: &usize| self.peers[rank].unacknowledged.load(Ordering::Acquire) > 0;
-        self.debtors.retain(|rank| owes(rank) && self.board.loss_of(*rank).is_none());
-        Ok(self.debtors.first().copied().filter(|_| collective))
+        self.busy.retain(|rank| {
+            let Peer { unacknowledged, unfinished_pulls, .. } = &self.peers[rank];
+            let open = unacknowledged.load(Ordering::Acquire) + unfinished_pulls.load(Ordering::Acquire);
+            open > 0 && self.board.loss_of(*rank).is_none()
+        });
+        Ok(self.busy.first().copied().filter(|_| collective))
     }
 }
