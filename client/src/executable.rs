@@ -10,6 +10,7 @@ use vulkhlo_core::{Error, Literal, Result, XlaComputation, interpreter};
 use vulkhlo_vulkan::{Executable, Profile};
 
 use crate::buffer::Storage;
+use crate::distributed::Replication;
 use crate::{PjRtBuffer, PjRtClient, PjRtDevice, Signature};
 
 /// A compiled program. Several threads may run it at once, and it runs at any values of its symbolic sizes.
@@ -21,6 +22,7 @@ pub struct PjRtLoadedExecutable {
     scalar_inputs: Vec<usize>,
     /// For each of the client's devices, the kernels, once they are compiled.
     compiled: Vec<Mutex<Option<Arc<Executable>>>>,
+    pub(crate) replication: Replication,
 }
 
 impl PjRtLoadedExecutable {
@@ -33,12 +35,13 @@ impl PjRtLoadedExecutable {
             signature: Signature::of(module),
             scalar_inputs: computation.scalar_inputs().to_vec(),
             compiled: (0..device.client.device_count()).map(|_| Mutex::new(None)).collect(),
+            replication: Replication::default(),
         };
         executable.compiled_for(device)?;
         Ok(executable)
     }
 
-    fn compiled_for(&self, device: PjRtDevice) -> Result<Option<Arc<Executable>>> {
+    pub(crate) fn compiled_for(&self, device: PjRtDevice) -> Result<Option<Arc<Executable>>> {
         let mut compiled = self.compiled[device.id].lock().unwrap_or_else(PoisonError::into_inner);
         if compiled.is_none()
             && let Some(vulkan) = device.vulkan()?
@@ -105,11 +108,16 @@ impl PjRtLoadedExecutable {
         executable.profile(inputs.into_iter().filter_map(Storage::into_vulkan), &mut Alone)
     }
 
+    /// The number of devices that it runs on at once.
+    pub fn device_count(&self) -> usize {
+        self.replication.devices.unwrap_or(self.module.replicas * self.module.partitions).max(1)
+    }
+
     /// Fails if the program is for several devices.
     #[doc(hidden)]
     pub fn check_runs_alone(&self) -> Result<()> {
-        match self.module.replicas * self.module.partitions {
-            0 | 1 => Ok(()),
+        match self.device_count() {
+            1 => Ok(()),
             count => Err(Error::invalid(format!("the program is for {count} devices, but is run on one"))
                 .help(format!("run it with `--ranks {count}`, or with `execute_replicated_b`"))),
         }
@@ -146,7 +154,7 @@ impl PjRtLoadedExecutable {
     }
 
     /// The arguments' memory, after checking where it is and what it holds.
-    fn inputs(&self, device: PjRtDevice, args: &[&PjRtBuffer]) -> Result<Vec<Storage>> {
+    pub(crate) fn inputs(&self, device: PjRtDevice, args: &[&PjRtBuffer]) -> Result<Vec<Storage>> {
         let (mut inputs, mut types) = (Vec::new(), Vec::new());
         for (index, arg) in args.iter().enumerate() {
             let about = |error: Error| error.about(format_args!("argument {index}"));

@@ -3,6 +3,7 @@
 mod buffer;
 mod client;
 mod device;
+pub mod distributed;
 mod executable;
 mod logging;
 mod signature;

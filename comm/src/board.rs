@@ -174,7 +174,10 @@ impl Board {
             let circle: Vec<String> = chain[start..].iter().map(describe).collect();
             let message = format!("ranks have waited {seconds} s for each other: {}", circle.join("; "));
             let help = "make calls in the same order on all ranks, and use `send_receive` where sends form a circle";
-            return Suspicion { error: Error::new(ErrorKind::Timeout, message).help(help), credible_after: Duration::ZERO };
+            return Suspicion {
+                error: Error::new(ErrorKind::Timeout, message).help(help),
+                credible_after: Duration::ZERO,
+            };
         }
         // A rank's own notice comes back through rank 0 where that relays them. If it does not, rank 0 has stalled.
         let (culprit, evidence) = match chain.last() {

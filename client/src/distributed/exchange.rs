@@ -146,7 +146,12 @@ fn reduce_op(reduction: BinaryOp, element: Element) -> Option<ReduceOp> {
     })
 }
 
-fn reduce_as<T: vulkhlo_comm::Element>(comm: &mut Communicator, op: ReduceOp, mut operand: Tensor, share: Option<Vec<usize>>) -> Result<Tensor> {
+fn reduce_as<T: vulkhlo_comm::Element>(
+    comm: &mut Communicator,
+    op: ReduceOp,
+    mut operand: Tensor,
+    share: Option<Vec<usize>>,
+) -> Result<Tensor> {
     let Some(dims) = share else {
         comm.all_reduce(operand.data_mut::<T>(), op).map_err(communication_error)?;
         return Ok(operand);
@@ -168,14 +173,23 @@ fn reduce_in_f32<T: vulkhlo_comm::Element>(
     convert(&wide, operand.element(), narrow)
 }
 
-fn convert<From: bytemuck::Pod, To: bytemuck::Pod>(tensor: &Tensor, element: Element, each: impl Fn(From) -> To) -> Result<Tensor> {
+fn convert<From: bytemuck::Pod, To: bytemuck::Pod>(
+    tensor: &Tensor,
+    element: Element,
+    each: impl Fn(From) -> To,
+) -> Result<Tensor> {
     let mut result = Tensor::zeros(element, tensor.dims().to_vec())?;
     result.data_mut().iter_mut().zip(tensor.data()).for_each(|(to, &from)| *to = each(from));
     Ok(result)
 }
 
 /// For what the communicator has no arithmetic for: every rank combines all operands itself, in the order of ranks.
-fn gather_and_fold(comm: &mut Communicator, reduction: BinaryOp, operand: &Tensor, share: Option<Vec<usize>>) -> Result<Tensor> {
+fn gather_and_fold(
+    comm: &mut Communicator,
+    reduction: BinaryOp,
+    operand: &Tensor,
+    share: Option<Vec<usize>>,
+) -> Result<Tensor> {
     let (ranks, scatters) = (comm.world_size(), share.is_some());
     let mut total = Tensor::zeros(operand.element(), share.unwrap_or_else(|| operand.dims().to_vec()))?;
     let mut all = Tensor::zeros(operand.element(), vec![ranks, total.count()])?;
@@ -184,7 +198,11 @@ fn gather_and_fold(comm: &mut Communicator, reduction: BinaryOp, operand: &Tenso
     let (ty, bytes) = (total.ty(), total.data::<u8>().len());
     for rank in 0..ranks {
         let part = Tensor::from_slice(ty.element, total.dims().to_vec(), &all.data::<u8>()[rank * bytes..][..bytes])?;
-        total = if rank == 0 { part } else { interpreter::evaluate(&Op::Binary(reduction), vec![total, part], &[&ty])?.remove(0) };
+        total = if rank == 0 {
+            part
+        } else {
+            interpreter::evaluate(&Op::Binary(reduction), vec![total, part], &[&ty])?.remove(0)
+        };
     }
     Ok(total)
 }

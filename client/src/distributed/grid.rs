@@ -26,7 +26,9 @@ impl Grid {
             _ if devices == 0 => return Err(Error::invalid("a program needs at least one device")),
             0 | 1 => Self::infer(module, devices)?,
             stated if stated == devices => Self { replicas: module.replicas, partitions: module.partitions },
-            stated => return Err(Error::invalid(format!("the program is for {stated} devices, but is run on {devices}"))),
+            stated => {
+                return Err(Error::invalid(format!("the program is for {stated} devices, but is run on {devices}")));
+            }
         };
         for instr in instrs(module) {
             if let Op::Collective(collective) = &instr.op {
@@ -47,23 +49,33 @@ impl Grid {
             let (mode, listed) = match &instr.op {
                 Op::ReplicaId => (GroupMode::CrossReplica, 0),
                 Op::PartitionId => (GroupMode::CrossPartition, 0),
-                Op::Collective(it) => (it.mode, if needs_everyone(it) { it.groups.iter().map(Vec::len).sum() } else { 0 }),
+                Op::Collective(it) => {
+                    (it.mode, if needs_everyone(it) { it.groups.iter().map(Vec::len).sum() } else { 0 })
+                }
                 _ => continue,
             };
             let lists_all = listed > 0 && devices.is_multiple_of(listed);
             match mode {
                 GroupMode::FlattenedIds => {}
-                GroupMode::CrossPartition if lists_all => return Ok(Self { replicas: devices / listed, partitions: listed }),
+                GroupMode::CrossPartition if lists_all => {
+                    return Ok(Self { replicas: devices / listed, partitions: listed });
+                }
                 GroupMode::CrossPartition => uses_partitions = true,
-                GroupMode::CrossReplicaAndPartition if lists_all => return Ok(Self { replicas: listed, partitions: devices / listed }),
+                GroupMode::CrossReplicaAndPartition if lists_all => {
+                    return Ok(Self { replicas: listed, partitions: devices / listed });
+                }
                 GroupMode::CrossReplicaAndPartition => {}
-                GroupMode::CrossReplica if lists_all && (listed == devices || is_partitioned) => return Ok(Self { replicas: listed, partitions: devices / listed }),
+                GroupMode::CrossReplica if lists_all && (listed == devices || is_partitioned) => {
+                    return Ok(Self { replicas: listed, partitions: devices / listed });
+                }
                 GroupMode::CrossReplica => uses_replicas = true,
             }
         }
         match (uses_replicas, uses_partitions) {
-            (true, true) if devices > 1 => Err(Error::invalid("the program has replicas and partitions, but does not say how many")
-                .help("give it as text, with `replica_count` and `num_partitions` on its `HloModule` line")),
+            (true, true) if devices > 1 => {
+                Err(Error::invalid("the program has replicas and partitions, but does not say how many")
+                    .help("give it as text, with `replica_count` and `num_partitions` on its `HloModule` line"))
+            }
             (_, true) => Ok(Self { replicas: 1, partitions: devices }),
             (_, false) => Ok(Self { replicas: devices, partitions: 1 }),
         }
@@ -84,7 +96,8 @@ impl Grid {
 
     fn check(self, collective: &Collective) -> Result<()> {
         let (count, noun) = self.ids(collective.mode);
-        let misfit = |what: String| Err(Error::invalid(what).help("run the program on as many ranks as it was made for"));
+        let misfit =
+            |what: String| Err(Error::invalid(what).help("run the program on as many ranks as it was made for"));
         let pairs = if let CollectiveKind::Permute { pairs } = &collective.kind { pairs.as_flattened() } else { &[] };
         if let Some(id) = collective.groups.iter().flatten().chain(pairs).find(|&&id| id as usize >= count) {
             return misfit(format!("it names {noun} {id}, but there are {count}"));

@@ -11,6 +11,7 @@ mod trainer;
 
 #[doc(hidden)]
 pub use grid::Grid;
+pub(crate) use replicated::Replication;
 #[doc(hidden)]
 pub use replicated::{Callbacks, Replica};
 pub use trainer::{Aggregation, Optimizer, Trainer, TrainerOptions};

@@ -44,11 +44,18 @@ impl PjRtClient {
     ///
     /// For a program with partitions, `num_replicas` counts all its devices. Device `d` is then partition
     /// `d % partitions` of replica `d / partitions`.
-    pub fn compile_replicated(&self, computation: &XlaComputation, num_replicas: usize) -> Result<PjRtLoadedExecutable> {
+    pub fn compile_replicated(
+        &self,
+        computation: &XlaComputation,
+        num_replicas: usize,
+    ) -> Result<PjRtLoadedExecutable> {
         let devices = self.devices();
         let Some(devices) = devices.get(..num_replicas) else {
-            return Err(Error::invalid(format!("{num_replicas} replicas are asked for, but there are {} devices", devices.len()))
-                .help(format!("VULKHLO_DEVICE_COUNT={num_replicas} presents one device as that many")));
+            return Err(Error::invalid(format!(
+                "{num_replicas} replicas are asked for, but there are {} devices",
+                devices.len()
+            ))
+            .help(format!("VULKHLO_DEVICE_COUNT={num_replicas} presents one device as that many")));
         };
         Grid::of(computation.module()?, num_replicas)?;
         let mut executable = self.compile(computation)?;
@@ -69,8 +76,11 @@ impl PjRtLoadedExecutable {
     pub fn execute_replicated_b(&self, args: &[Vec<&PjRtBuffer>]) -> Result<Vec<Vec<PjRtBuffer>>> {
         let count = self.device_count();
         if args.len() != count {
-            return Err(Error::invalid(format!("the program runs on {count} devices, but has {} lists of arguments", args.len()))
-                .help("compile it with `compile_replicated`, and give one list for each device"));
+            return Err(Error::invalid(format!(
+                "the program runs on {count} devices, but has {} lists of arguments",
+                args.len()
+            ))
+            .help("compile it with `compile_replicated`, and give one list for each device"));
         }
         let devices = if count == 1 { vec![self.device()] } else { self.client().devices() };
         if devices.len() < count {
@@ -82,7 +92,11 @@ impl PjRtLoadedExecutable {
 
     /// Runs this rank's part of a program whose devices are the ranks of `comm`, on the device that holds the
     /// arguments. Every rank must call it. If it fails on one, the others get an error that names that rank.
-    pub fn execute_rank_b<L: Borrow<PjRtBuffer>>(&self, comm: &mut Communicator, args: &[L]) -> Result<Vec<PjRtBuffer>> {
+    pub fn execute_rank_b<L: Borrow<PjRtBuffer>>(
+        &self,
+        comm: &mut Communicator,
+        args: &[L],
+    ) -> Result<Vec<PjRtBuffer>> {
         let args: Vec<&PjRtBuffer> = args.iter().map(Borrow::borrow).collect();
         let device = args.first().map_or(self.device(), |first| first.device());
         let outputs = Grid::of(self.module(), comm.world_size())
@@ -105,13 +119,18 @@ impl PjRtLoadedExecutable {
         let (grid, ranks) = self.take_ranks(replicas.len())?;
         // A rank's thread owns its communicator, so that even a panic reaches the others.
         let run = |mut comm: Communicator, replica: &Replica<'_>| {
-            let outputs = self.run(replica.device, replica.args, may_donate, &mut Exchange { comm: &mut comm, grid, callbacks });
+            let outputs =
+                self.run(replica.device, replica.args, may_donate, &mut Exchange { comm: &mut comm, grid, callbacks });
             outputs.inspect_err(|error| comm.abort(error)).map(|outputs| (comm, outputs))
         };
         let outcomes = thread::scope(|scope| {
-            let start = |(comm, replica)| thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, move || run(comm, replica));
+            let start = |(comm, replica)| {
+                thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, move || run(comm, replica))
+            };
             let threads: Vec<_> = ranks.into_iter().zip(replicas).map(start).collect::<Result<_, _>>()?;
-            let join = |thread: thread::ScopedJoinHandle<'_, _>| thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
+            let join = |thread: thread::ScopedJoinHandle<'_, _>| {
+                thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+            };
             Ok::<Vec<Result<_>>, Error>(threads.into_iter().map(join).collect())
         })?;
 

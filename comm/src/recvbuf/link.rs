@@ -111,8 +111,19 @@ impl Link {
             let address = SocketAddr::new(ip.as_ref().and_then(|ip| ip.parse().ok()).unwrap_or(hub_ip), *port as u16);
             let connection = Connection::new(address, &options(config), &server.runtime)?;
             let (unacknowledged, unfinished_pulls) = Default::default();
- let window = Arc::new(Mutex::new(Window::new(FRAME_BYTES)));
-            Ok((rank, Peer { address, incarnation: *incarnation, connection, sent: 0, unacknowledged, unfinished_pulls, window }))
+            let window = Arc::new(Mutex::new(Window::new(FRAME_BYTES)));
+            Ok((
+                rank,
+                Peer {
+                    address,
+                    incarnation: *incarnation,
+                    connection,
+                    sent: 0,
+                    unacknowledged,
+                    unfinished_pulls,
+                    window,
+                },
+            ))
         };
         Ok(Self {
             rank: config.rank,

@@ -4,9 +4,11 @@ mod bench;
 mod devices;
 mod inputs;
 mod inspect;
+mod launch;
 mod options;
 mod plan;
 mod profile;
+mod ranks;
 mod run;
 
 use std::io::Write;
@@ -28,6 +30,7 @@ enum Command {
     Inspect(inspect::Inspect),
     Plan(plan::Plan),
     Devices(devices::Devices),
+    Launch(launch::Launch),
 }
 
 fn main() -> ExitCode {
@@ -39,6 +42,7 @@ fn main() -> ExitCode {
         Command::Inspect(command) => command.execute(),
         Command::Plan(command) => command.execute(),
         Command::Devices(command) => command.execute(),
+        Command::Launch(command) => command.execute(),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -41,7 +41,9 @@ impl Job<'_> {
                 self.launch().map(|()| None)
             }
             launched if launched == self.ranks => self.run_as_rank(&config, arguments),
-            launched => Err(Error::invalid(format!("--ranks is {}, but a launcher has started {launched}", self.ranks))),
+            launched => {
+                Err(Error::invalid(format!("--ranks is {}, but a launcher has started {launched}", self.ranks)))
+            }
         }
     }
 
@@ -50,8 +52,11 @@ impl Job<'_> {
             let expected = &self.signature.inputs[index].ty;
             if all.dims().first() != Some(&self.ranks) || all.dims().len() != expected.rank() + 1 {
                 let (input, ranks) = (self.signature.describe(index), self.ranks);
-                return Err(Error::invalid(format!("{input} expects {expected} on each of {ranks} ranks, but the input is {}", all.ty()))
-                    .help("stack the ranks' arrays along a new first axis, as `numpy.stack` does"));
+                return Err(Error::invalid(format!(
+                    "{input} expects {expected} on each of {ranks} ranks, but the input is {}",
+                    all.ty()
+                ))
+                .help("stack the ranks' arrays along a new first axis, as `numpy.stack` does"));
             }
             let bytes = all.data::<u8>().len() / self.ranks;
             Tensor::from_slice(all.element(), all.dims()[1..].to_vec(), &all.data::<u8>()[rank * bytes..][..bytes])

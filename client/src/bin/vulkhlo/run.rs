@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
+use vulkhlo::distributed::CommunicationBackend;
 use vulkhlo::{PjRtBuffer, Result, Signature, XlaComputation};
 use vulkhlo_core::files::Format;
 use vulkhlo_core::ir::Tensor;
 
-use crate::inputs;
 use crate::options::DeviceChoice;
+use crate::{inputs, ranks};
 
 /// Runs a module on arrays from files, and writes its results to a file
 #[derive(clap::Args)]
@@ -26,6 +27,14 @@ pub struct Run {
     /// What computes
     #[arg(long, value_enum, default_value_t = DeviceChoice::Auto)]
     device: DeviceChoice,
+
+    /// Runs the module on this many ranks. Every input and output then has a leading axis of that length
+    #[arg(long, value_name = "N", value_parser = ranks::parse_count)]
+    ranks: Option<usize>,
+
+    /// What the ranks are
+    #[arg(long, value_name = "threads|processes|mpi", default_value = "threads", requires = "ranks")]
+    comm: CommunicationBackend,
 }
 
 impl Run {
@@ -36,7 +45,20 @@ impl Run {
         format.check(&signature.outputs.iter().map(|ty| ty.element).collect::<Vec<_>>())?;
 
         let arguments = inputs::read(&self.inputs, &signature)?;
-        let results = self.run_alone(&computation, &signature, arguments)?;
+        let results = match self.ranks {
+            None => self.run_alone(&computation, &signature, arguments)?,
+            Some(ranks) => {
+                let job = ranks::Job {
+                    computation: &computation,
+                    signature: &signature,
+                    device: self.device,
+                    ranks,
+                    backend: self.comm,
+                };
+                let Some(results) = job.run(arguments)? else { return Ok(()) };
+                results
+            }
+        };
 
         let named: Vec<_> = results.into_iter().enumerate().map(|(i, tensor)| (format!("arr_{i}"), tensor)).collect();
         format.write(&self.output, &named)?;

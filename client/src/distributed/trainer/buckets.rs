@@ -55,7 +55,11 @@ fn check(module: &Module, names: &[String], parameters: &[Tensor]) -> Result<()>
     let inputs: Vec<_> = module.entry().parameter_types().flat_map(Type::leaves).collect();
     let (outputs, count) = (module.entry().result_type().leaves(), parameters.len());
     if inputs.len() < count || outputs.len() != count + 1 {
-        return misfit(format!("there are {count} parameters, but {} inputs and {} results", inputs.len(), outputs.len()));
+        return misfit(format!(
+            "there are {count} parameters, but {} inputs and {} results",
+            inputs.len(),
+            outputs.len()
+        ));
     }
     if outputs[0].rank() != 0 || !outputs[0].element.is_float() {
         return misfit(format!("the loss is {}, not a floating-point scalar", outputs[0]));
@@ -132,7 +136,8 @@ mod tests {
                     ROOT all = (f32[], f32[4], f32[4], f32[1]) tuple(loss, da, db, dc)\n}";
         let module = vulkhlo_core::read::read_module(text.as_bytes(), "test").unwrap();
         let parameters = [4, 4, 1].map(|count| Tensor::zeros(Element::F32, vec![count]).unwrap());
-        let (module, buckets) = hand_over_gradients(&module, &["a", "b", "c"].map(String::from), &parameters, 16).unwrap();
+        let (module, buckets) =
+            hand_over_gradients(&module, &["a", "b", "c"].map(String::from), &parameters, 16).unwrap();
         assert_eq!(buckets, [vec![2, 1], vec![0]]);
         let lowered = passes::lower(&module).unwrap();
         let ops = lowered.entry().instrs.iter().map(|instr| instr.op.name());

@@ -42,7 +42,8 @@ impl Trainer {
         let mut news = read.as_ref().map_or([0, 0], |(steps, _)| [1, *steps]);
         self.comm.broadcast(&mut news, 0).map_err(communication_error)?;
         let [1, steps] = news else { return Ok(false) };
-        let room = |buffer: &PjRtBuffer| Tensor::zeros(buffer.ty().element, buffer.ty().constant_dims().unwrap_or_default());
+        let room =
+            |buffer: &PjRtBuffer| Tensor::zeros(buffer.ty().element, buffer.ty().constant_dims().unwrap_or_default());
         let tensors = read.map_or_else(|| self.state.iter().map(room).collect(), |(_, tensors)| Ok(tensors));
         let tensors = tensors.inspect_err(|error| self.comm.abort(error))?;
         self.adopt(tensors)?;
@@ -57,7 +58,8 @@ impl Trainer {
     }
 
     fn write(&self, path: &Path) -> Result<()> {
-        let number = |key: &str, value: u64| Ok((key.to_owned(), Tensor::from_slice(Element::U64, Vec::new(), &[value])?));
+        let number =
+            |key: &str, value: u64| Ok((key.to_owned(), Tensor::from_slice(Element::U64, Vec::new(), &[value])?));
         let state = self.keys().zip(&self.state).map(|(key, buffer)| Ok((key, buffer.to_tensor()?)));
         let all = state.chain([number(VERSION_KEY, VERSION), number(STEPS_KEY, self.steps)]);
         Format::Safetensors.write(path, &all.collect::<Result<Vec<_>>>()?)
@@ -84,7 +86,8 @@ impl Trainer {
             return Err(misfit(format!("the checkpoint has version {version}, not {VERSION}")).help("upgrade vulkhlo"));
         }
         let steps = number(STEPS_KEY)?.min(u64::MAX / 2);
-        let tensors = self.keys().zip(&self.state).map(|(key, buffer)| take(&key, buffer.ty())).collect::<Result<_>>()?;
+        let tensors =
+            self.keys().zip(&self.state).map(|(key, buffer)| take(&key, buffer.ty())).collect::<Result<_>>()?;
         match unread.keys().min() {
             Some(key) => Err(misfit(format!("the checkpoint has {key:?}, which this trainer has not"))),
             None => Ok(Some((steps, tensors))),
@@ -93,7 +96,8 @@ impl Trainer {
 
     /// Gives every rank the error of rank 0, if it has one.
     fn agree_on<T>(&mut self, outcome: Result<T>) -> Result<T> {
-        let mut message = outcome.as_ref().err().map(|error| format!("rank 0: {error}").into_bytes()).unwrap_or_default();
+        let mut message =
+            outcome.as_ref().err().map(|error| format!("rank 0: {error}").into_bytes()).unwrap_or_default();
         let mut length = [message.len() as u64];
         self.comm.broadcast(&mut length, 0).map_err(communication_error)?;
         if length == [0] {

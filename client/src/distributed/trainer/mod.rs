@@ -107,8 +107,10 @@ impl Trainer {
         let names: Vec<String> = parameters.iter().map(|(name, _)| name.as_ref().to_owned()).collect();
         let prepare = || {
             checkpoint::check_names(&names)?;
-            let mut tensors = parameters.iter().map(|(_, literal)| literal.tensor().cloned()).collect::<Result<Vec<_>>>()?;
-            let (module, buckets) = buckets::hand_over_gradients(computation.module()?, &names, &tensors, options.bucket_bytes)?;
+            let mut tensors =
+                parameters.iter().map(|(_, literal)| literal.tensor().cloned()).collect::<Result<Vec<_>>>()?;
+            let (module, buckets) =
+                buckets::hand_over_gradients(computation.module()?, &names, &tensors, options.bucket_bytes)?;
             let gradients = client.compile_for(&module.into(), Some(&device))?;
             let update = client.compile_for(&options.optimizer.update(&tensors, &buckets)?, Some(&device))?;
             tensors.extend(options.optimizer.first_memory(&tensors)?);
@@ -180,12 +182,14 @@ impl Trainer {
             return Err(Error::invalid(format!("a batch cannot have the weight {weight}")));
         }
         let device = self.gradients.device();
-        let batch = batch.iter().map(|array| PjRtBuffer::from_tensor(device, array.tensor()?)).collect::<Result<Vec<_>>>()?;
+        let batch =
+            batch.iter().map(|array| PjRtBuffer::from_tensor(device, array.tensor()?)).collect::<Result<Vec<_>>>()?;
         let arguments: Vec<_> = self.state[..self.names.len()].iter().chain(&batch).collect();
         let (comm, (sender, computed)) = (&mut self.comm, mpsc::channel());
         let mut handover = Handover { rank: comm.rank() as u32, sender };
         let (outputs, buckets) = thread::scope(|scope| {
-            let exchange = || computed.into_iter().map(|bucket| sum_over_ranks(comm, bucket, weight)).collect::<Result<Vec<_>>>();
+            let exchange =
+                || computed.into_iter().map(|bucket| sum_over_ranks(comm, bucket, weight)).collect::<Result<Vec<_>>>();
             let exchanging = thread::Builder::new().spawn_scoped(scope, exchange)?;
             let outputs = self.gradients.run(device, &arguments, &|_| false, &mut handover);
             drop(handover);

@@ -119,7 +119,8 @@ impl Optimizer {
         if is_valid && self.weight_decay >= 0.0 {
             return Ok(());
         }
-        Err(Error::invalid(format!("{self:?} is not valid"))
-            .help("momentum and the betas are at least 0 and below 1, epsilon is above 0, and weight decay is not negative"))
+        Err(Error::invalid(format!("{self:?} is not valid")).help(
+            "momentum and the betas are at least 0 and below 1, epsilon is above 0, and weight decay is not negative",
+        ))
     }
 }
