@@ -116,7 +116,7 @@ impl Merger<'_> {
         let has_room = group.members.len() < MOST_MEMBERS
             && all_passes <= MOST_PASSES
             && (group.cost() + root.cost) * (all_passes + 1) <= MOST_COST
-            && group.members.iter().map(|member| member.root.inlined.len()).sum::<usize>() + root.inlined.len() <= 600
+            
             && buffers.len() <= self.most_sources + 4;
         (has_room && !self.precedes_any(index, before)).then_some((reduces || !walks_all, passes))
     }

@@ -8,8 +8,10 @@ use vulkhlo_core::ir::{BinaryOp, Op, UnaryOp};
 use super::{Position, Root};
 use crate::graph::{Graph, Kind, Node, NodeId, Stride};
 
-/// The most nodes in one root's expression. It bounds recursion, and the driver's time to compile.
-const MOST_NODES: usize = 300;
+/// The costliest expression for one root, which bounds the driver's time to compile.
+const MOST_COST: usize = 800;
+/// The deepest expression, which bounds recursion. Views may go a little deeper, since storing one gains nothing.
+const DEEPEST: (usize, usize) = (160, 192);
 /// The cost of an op that spends some of the few loop iterations that the driver allows. It stays out of other loops.
 pub const LOOPING_COST: usize = 10_000;
 /// A concatenation of more operands is written piece by piece.
@@ -32,6 +34,8 @@ struct Use {
     reuse: Reuse,
     /// How many ops between the root and here are evaluated more than once.
     duplicated: usize,
+    /// How many nodes lie between the root and here.
+    depth: usize,
 }
 
 struct Finder<'g> {
@@ -46,6 +50,8 @@ struct Finder<'g> {
     paths: HashMap<(Position, NodeId, usize), usize>,
     /// Whether a node varies only with scalars and its own index.
     is_light: Vec<bool>,
+/// For each node, what it is a view of, or itself, unless that needs no memory.
+viewed: Vec<Option<NodeId>>,
     /// For each value, the last node that overwrites it.
     overwriter: HashMap<NodeId, NodeId>,
 }
@@ -69,19 +75,20 @@ pub fn find(graph: &Graph, most_sources: usize) -> (Vec<Root>, Vec<NodeId>) {
 
 impl<'g> Finder<'g> {
     fn new(graph: &'g Graph<'g>, most_sources: usize) -> Self {
-        let (mut is_light, mut overwriter) = (Vec::<bool>::new(), HashMap::new());
+        let (mut is_light, mut viewed, mut overwriter) = (Vec::<bool>::new(), Vec::new(), HashMap::new());
         for id in graph.ids() {
             let node = &graph[id];
             let is_derived =
-                matches!(node.kind, Kind::Reshape | Kind::Strided(_) | Kind::Elementwise(_)) && cost(node) <= 1;
+                (node.is_view() || matches!(node.kind, Kind::Elementwise(_))) && cost(node) <= 1;
             let from_light = is_derived && node.operands.iter().all(|operand| is_light[operand.0]);
             is_light.push(node.is_single() || node.is_immediate() || from_light);
-            overwriter.extend(graph.overwritten(id).iter().map(|&value| (value, id)));
+            viewed.push(if node.is_view() { viewed[node.operands[0].0] } else { (!node.is_immediate()).then_some(id) });
+overwriter.extend(graph.overwritten(id).iter().map(|&value| (value, id)));
         }
         let count = graph.nodes.len();
         let (uses, wanted_by) = (vec![Vec::new(); count], vec![Vec::new(); count]);
         let (roots, sources, paths) = Default::default();
-        Self { graph, most_sources, roots, sources, uses, wanted_by, paths, is_light, overwriter }
+        Self { graph, most_sources, roots, sources, uses, wanted_by, paths, is_light, viewed, overwriter }
     }
 
     fn visit(&mut self, id: NodeId) {
@@ -119,7 +126,7 @@ impl<'g> Finder<'g> {
         let root = self.roots.len();
         self.roots.push(Root { node: id, inlined: Vec::new(), reads: Vec::new(), cost: 0 });
         self.sources.push(HashSet::new());
-        self.inline(id, &Use { root, position: Position::SAME, reuse: Reuse::Once, duplicated: 0 });
+        self.inline(id, &Use { root, position: Position::SAME, reuse: Reuse::Once, duplicated: 0, depth: 0 });
         if is_written_in_pieces(&self.graph[id]) {
             self.sources[root].clear();
         }
@@ -132,9 +139,7 @@ impl<'g> Finder<'g> {
         self.roots[used.root].cost += cost(node);
         self.sources[used.root].remove(&id);
         for (index, &operand) in node.operands.iter().enumerate() {
-            if !self.graph[operand].is_immediate() {
-                self.sources[used.root].insert(operand);
-            }
+            self.sources[used.root].extend(self.viewed[operand.0]);
             let Some((divisor, reuse)) = access(self.graph, node, index) else {
                 self.wanted_by[operand.0].push(Some(used.root));
                 continue;
@@ -147,7 +152,7 @@ impl<'g> Finder<'g> {
                     Position::Other(*self.paths.entry((position.clone(), id, index)).or_insert(next))
                 }
             };
-            self.uses[operand.0].push(Use { position, reuse: used.reuse.max(reuse), ..used.clone() });
+            self.uses[operand.0].push(Use { position, reuse: used.reuse.max(reuse), depth: used.depth + 1, ..used.clone() });
         }
     }
 
@@ -174,17 +179,18 @@ impl<'g> Finder<'g> {
             }
             _ => false,
         };
-        pays && uses.iter().all(|used| self.has_room(id, used.root) && !self.delays_a_read(node, used.root))
+        pays && uses.iter().all(|used| self.has_room(id, used) && !self.delays_a_read(node, used.root))
     }
 
     fn is_tiled_mask(&self, id: NodeId, uses: &[Use]) -> bool {
         !self.graph[id].is_single() && uses.iter().any(|used| used.reuse == Reuse::Tiled)
     }
 
-    fn has_room(&self, id: NodeId, root: usize) -> bool {
-        let is_new = |operand: &&NodeId| !self.graph[**operand].is_immediate() && !self.sources[root].contains(operand);
-        let added = self.graph[id].operands.iter().filter(is_new).count();
-        self.roots[root].inlined.len() < MOST_NODES
+    fn has_room(&self, id: NodeId, &Use { root, depth, .. }: &Use) -> bool {
+if cost(&self.graph[id]) == 0 { return depth < DEEPEST.1; }
+        let viewed = self.graph[id].operands.iter().filter_map(|operand| self.viewed[operand.0]);
+let added = viewed.filter(|source| !self.sources[root].contains(source)).count();
+        depth < DEEPEST.0 && self.roots[root].cost < MOST_COST
             && (added <= 1 || self.sources[root].len() + added - 1 <= self.most_sources)
     }
 
@@ -205,9 +211,11 @@ fn distinct(uses: Vec<Use>) -> Vec<Use> {
         let at = *seen.entry((used.root, used.position.clone())).or_insert(distinct.len());
         match distinct.get_mut(at) {
             Some(known) => {
-                (known.reuse, known.duplicated) = (known.reuse.max(used.reuse), known.duplicated.max(used.duplicated))
-            }
-            None => distinct.push(used),
+known.reuse = known.reuse.max(used.reuse);
+known.duplicated = known.duplicated.max(used.duplicated);
+known.depth = known.depth.max(used.depth);
+}
+None => distinct.push(used),
         }
     }
     distinct

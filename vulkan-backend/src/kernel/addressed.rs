@@ -11,6 +11,14 @@ impl Builder {
         self.profile().addressed_loads && self.profile().subgroup_size == Some(self.workgroup_size())
     }
 
+    /// Compares the lanes at the start of the kernel. Lavapipe takes a comparison that is made in one loop and used in
+    /// the next for a variable, and then loads each lane apart.
+    pub(super) fn compare_lanes(&self) {
+        if self.loads_lanes() {
+            (1..self.workgroup_size()).for_each(|lane| _ = self.subgroup_lane().equals(lane));
+        }
+    }
+
     /// The element at `base + offset`. `base` is the same in the whole workgroup, and is read as signed.
     pub fn load_uniform<'k>(&'k self, slot: Slot, base: Val<'k>, offset: i32) -> Val<'k> {
         from_bits(self, slot.element(), self.load_uniform_bits(slot, base, offset))

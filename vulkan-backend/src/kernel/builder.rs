@@ -61,7 +61,9 @@ impl State {
 impl Builder {
     /// A kernel whose one-dimensional workgroups have `workgroup_size` invocations.
     pub fn new(profile: &DeviceProfile, workgroup_size: u32) -> Self {
-        Self { profile: profile.clone(), workgroup_size, state: RefCell::default() }
+        let k = Self { profile: profile.clone(), workgroup_size, state: RefCell::default() };
+        k.compare_lanes();
+        k
     }
 
     pub fn profile(&self) -> &DeviceProfile {
