@@ -116,7 +116,6 @@ impl Merger<'_> {
         let has_room = group.members.len() < MOST_MEMBERS
             && all_passes <= MOST_PASSES
             && (group.cost() + root.cost) * (all_passes + 1) <= MOST_COST
-            
             && buffers.len() <= self.most_sources + 4;
         (has_room && !self.precedes_any(index, before)).then_some((reduces || !walks_all, passes))
     }

@@ -50,8 +50,8 @@ struct Finder<'g> {
     paths: HashMap<(Position, NodeId, usize), usize>,
     /// Whether a node varies only with scalars and its own index.
     is_light: Vec<bool>,
-/// For each node, what it is a view of, or itself, unless that needs no memory.
-viewed: Vec<Option<NodeId>>,
+    /// For each node, what it is a view of, or itself, unless that needs no memory.
+    viewed: Vec<Option<NodeId>>,
     /// For each value, the last node that overwrites it.
     overwriter: HashMap<NodeId, NodeId>,
 }
@@ -78,12 +78,11 @@ impl<'g> Finder<'g> {
         let (mut is_light, mut viewed, mut overwriter) = (Vec::<bool>::new(), Vec::new(), HashMap::new());
         for id in graph.ids() {
             let node = &graph[id];
-            let is_derived =
-                (node.is_view() || matches!(node.kind, Kind::Elementwise(_))) && cost(node) <= 1;
+            let is_derived = (node.is_view() || matches!(node.kind, Kind::Elementwise(_))) && cost(node) <= 1;
             let from_light = is_derived && node.operands.iter().all(|operand| is_light[operand.0]);
             is_light.push(node.is_single() || node.is_immediate() || from_light);
             viewed.push(if node.is_view() { viewed[node.operands[0].0] } else { (!node.is_immediate()).then_some(id) });
-overwriter.extend(graph.overwritten(id).iter().map(|&value| (value, id)));
+            overwriter.extend(graph.overwritten(id).iter().map(|&value| (value, id)));
         }
         let count = graph.nodes.len();
         let (uses, wanted_by) = (vec![Vec::new(); count], vec![Vec::new(); count]);
@@ -152,7 +151,12 @@ overwriter.extend(graph.overwritten(id).iter().map(|&value| (value, id)));
                     Position::Other(*self.paths.entry((position.clone(), id, index)).or_insert(next))
                 }
             };
-            self.uses[operand.0].push(Use { position, reuse: used.reuse.max(reuse), depth: used.depth + 1, ..used.clone() });
+            self.uses[operand.0].push(Use {
+                position,
+                reuse: used.reuse.max(reuse),
+                depth: used.depth + 1,
+                ..used.clone()
+            });
         }
     }
 
@@ -187,10 +191,13 @@ overwriter.extend(graph.overwritten(id).iter().map(|&value| (value, id)));
     }
 
     fn has_room(&self, id: NodeId, &Use { root, depth, .. }: &Use) -> bool {
-if cost(&self.graph[id]) == 0 { return depth < DEEPEST.1; }
+        if cost(&self.graph[id]) == 0 {
+            return depth < DEEPEST.1;
+        }
         let viewed = self.graph[id].operands.iter().filter_map(|operand| self.viewed[operand.0]);
-let added = viewed.filter(|source| !self.sources[root].contains(source)).count();
-        depth < DEEPEST.0 && self.roots[root].cost < MOST_COST
+        let added = viewed.filter(|source| !self.sources[root].contains(source)).count();
+        depth < DEEPEST.0
+            && self.roots[root].cost < MOST_COST
             && (added <= 1 || self.sources[root].len() + added - 1 <= self.most_sources)
     }
 
@@ -211,11 +218,11 @@ fn distinct(uses: Vec<Use>) -> Vec<Use> {
         let at = *seen.entry((used.root, used.position.clone())).or_insert(distinct.len());
         match distinct.get_mut(at) {
             Some(known) => {
-known.reuse = known.reuse.max(used.reuse);
-known.duplicated = known.duplicated.max(used.duplicated);
-known.depth = known.depth.max(used.depth);
-}
-None => distinct.push(used),
+                known.reuse = known.reuse.max(used.reuse);
+                known.duplicated = known.duplicated.max(used.duplicated);
+                known.depth = known.depth.max(used.depth);
+            }
+            None => distinct.push(used),
         }
     }
     distinct

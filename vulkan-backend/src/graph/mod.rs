@@ -150,9 +150,11 @@ impl Node<'_> {
         self.dims().iter().all(|dim| *dim == 1)
     }
 
-    pub fn is_view(&self) -> bool { matches!(self.kind, Kind::Reshape | Kind::Strided(_)) }
+    pub fn is_view(&self) -> bool {
+        matches!(self.kind, Kind::Reshape | Kind::Strided(_))
+    }
 
-fn has_results(&self) -> bool {
+    fn has_results(&self) -> bool {
         matches!(self.kind, Kind::Reduce(_) | Kind::Library | Kind::Loop(_) | Kind::Switch(_))
     }
 

@@ -4,7 +4,7 @@ use vulkhlo_core::{Dim, Result};
 
 use super::emitter::{Emitter, Stored};
 use super::index::Index;
-use super::lanes::Lanes;
+use super::lanes::{Lanes, store, workgroup_size};
 use super::launch::Launch;
 use super::values::{Reach, Values};
 use super::{map, product, reduce};
@@ -48,18 +48,24 @@ impl Fused<'_> {
         self.outputs.iter().filter(|(node, _)| is_chosen(*node)).collect()
     }
 
-    /// Computes and stores the outputs of one kind at a row-major offset.
-    pub(super) fn write<'k>(&self, launch: &Launch<'k>, per_row: bool, known: &[(NodeId, Val<'k>)], at: &Lanes<'k>) {
+    /// Computes and stores the outputs of one kind at row-major offsets, given what is known at each.
+    pub(super) fn write<'k>(
+        &self,
+        launch: &Launch<'k>,
+        per_row: bool,
+        places: &[Lanes<'k>],
+        known: &[&[(NodeId, Val<'k>)]],
+    ) {
         // An output may lie over an input, so everything is read before anything is written.
-        let values = Values::new(launch, self, known);
-        let outputs = self.outputs(per_row).into_iter();
-        let results: Vec<_> =
-            outputs.map(|(node, stored)| (stored, values.at_offset(*node, &at.index, at.reach))).collect();
-        launch.k.when(at.valid, || {
-            for (stored, value) in results {
-                launch.k.store(launch.slot(stored), launch.indices.value(&at.index), value);
+        let outputs = self.outputs(per_row);
+        let mut results = vec![Vec::new(); outputs.len()];
+        for (number, at) in places.iter().enumerate() {
+            let values = Values::new(launch, self, known.get(number).unwrap_or(&&[][..]));
+            for ((node, _), results) in outputs.iter().zip(&mut results) {
+                results.push(values.at_offset(*node, &at.index, at.reach));
             }
-        });
+        }
+        outputs.iter().zip(results).for_each(|((_, stored), results)| store(launch, stored, places, &results));
     }
 
     /// How many loads are gathers when `nodes` are evaluated at the offset that `place` makes.
@@ -71,7 +77,7 @@ impl Fused<'_> {
     ) -> usize {
         let k = Builder::new(
             emitter.profile,
-            if emitter.profile.is_cpu { super::lanes::workgroup_size(emitter.profile) } else { PROBE_WIDTH },
+            if emitter.profile.is_cpu { workgroup_size(emitter.profile) } else { PROBE_WIDTH },
         );
         let launch = Launch::new(&k, emitter.module, k.workgroup_id(0), Dim::ONE);
         let offset = place(&Probe { launch: &launch });

@@ -40,7 +40,7 @@ pub enum Spread {
     Uniform(Index),
     /// This, plus the lane.
     Consecutive(Index),
-    Scattered(Index),
+    Scattered,
 }
 
 impl Default for Index {
@@ -88,6 +88,13 @@ impl Index {
         let fixed = self.constant.substitute(&|_| Some(Dim::ZERO)).as_constant();
         let fixed = fixed.and_then(|it| i32::try_from(it).ok()).filter(|it| (0..1 << 24).contains(it)).unwrap_or(0);
         (self.plus(-i64::from(fixed)), fixed)
+    }
+
+    /// The multiple of `length` at or below the index, and the distance from it, if that is always the same.
+    pub fn run_of(&self, length: u32) -> Option<(Self, usize)> {
+        let (whole, rest) = self.split(&length.into());
+        let within = rest.constant.as_constant().filter(|_| rest.terms.is_empty())?;
+        Some((&whole * length, usize::try_from(within).ok()?))
     }
 
     /// The least that it can be, if that is known.
@@ -250,7 +257,7 @@ impl<'k> Indices<'k> {
     }
 
     /// The index with no atom that only stands for another index.
-    fn expand(&self, index: &Index) -> Index {
+    pub fn expand(&self, index: &Index) -> Index {
         let expanded = |(atom, factor): &(usize, Dim)| match self.get(*atom).source {
             Source::Bounded(inner) => Some(index.without(*atom) + &(&inner * factor)),
             _ => None,
@@ -266,7 +273,7 @@ impl<'k> Indices<'k> {
         } else if self.is_uniform(&less_lane) {
             Spread::Consecutive(less_lane)
         } else {
-            Spread::Scattered(index)
+            Spread::Scattered
         }
     }
 

@@ -2,6 +2,7 @@
 
 use vulkhlo_core::Dim;
 
+use super::emitter::Stored;
 use super::index::Index;
 use super::launch::Launch;
 use super::values::Reach;
@@ -10,6 +11,9 @@ use crate::profile::DeviceProfile;
 
 /// A workgroup on a GPU, where a kernel has no reason for another size. Every device allows it.
 const GPU_WORKGROUP: u32 = 128;
+
+/// The elements that one invocation loads or stores at once, where they are neighbours.
+pub const RUN: u32 = 4;
 
 /// The usual size of a workgroup: on a CPU, one SIMD register.
 pub fn workgroup_size(profile: &DeviceProfile) -> u32 {
@@ -26,10 +30,51 @@ pub struct Lanes<'k> {
 }
 
 impl<'k> Lanes<'k> {
-    /// The same position for all.
-    pub fn uniform(launch: &Launch<'k>, index: Index) -> Self {
+    pub fn inside(launch: &Launch<'k>, index: Index) -> Self {
         Self { index, valid: launch.k.bool(true), reach: Reach::Inside }
     }
+
+    /// The same lanes, with their positions put another way.
+    pub fn at(&self, index: Index) -> Self {
+        Self { index, valid: self.valid, reach: self.reach }
+    }
+
+    /// Only the lanes for which `condition` holds too.
+    pub fn only(self, condition: Val<'k>) -> Self {
+        Self { valid: self.valid & condition, ..self }
+    }
+}
+
+/// Stores each value at its offset, aligned neighbours as one.
+pub fn store<'k>(launch: &Launch<'k>, stored: &Stored, places: &[Lanes<'k>], values: &[Val<'k>]) {
+    let (k, slot, mut done) = (launch.k, launch.slot(stored), 0);
+    while let Some(first) = places.get(done) {
+        let offset = launch.indices.expand(&first.index);
+        let follows =
+            |(it, lanes): (u32, &Lanes<'k>)| lanes.valid == first.valid && lanes.index == first.index.plus(it);
+        let is_aligned = offset.run_of(RUN).is_some_and(|(_, within)| within == 0) && !k.loads_lanes();
+        let is_run = is_aligned && (0..RUN).zip(&places[done..]).filter(|it| follows(*it)).count() == RUN as usize;
+        let values = &values[done..][..if is_run { RUN as usize } else { 1 }];
+        k.when(first.valid, || k.store_run(slot, launch.indices.value(&offset), values));
+        done += values.len();
+    }
+}
+
+/// How many copies of code that costs this much a loop's body should have, for this many elements in all.
+///
+/// On lavapipe a turn of a loop takes 30 cycles however little it does, but long code is slow to compile.
+pub fn unroll_for(profile: &DeviceProfile, cost: usize, count: &Dim) -> u32 {
+    let budget = match typical(count) {
+        ..2048 => return 1,
+        2048..200_000 => 160,
+        _ => 640,
+    };
+    (budget / (cost + 12)).clamp(1, if profile.addressed_loads { 8 } else { RUN as usize }) as u32
+}
+
+/// A size, with a middling value for each symbol.
+pub fn typical(size: &Dim) -> i64 {
+    size.substitute(&|_| Some(Dim::from(100))).as_constant().unwrap_or(1).clamp(0, i32::MAX.into())
 }
 
 /// An axis that is walked in steps of several vectors.
@@ -38,44 +83,55 @@ pub struct Walk {
     pub extent: Dim,
     /// The elements in a vector.
     pub width: u32,
-    /// The vectors in a step.
+    /// The vectors in a step: a multiple of `run`.
     pub unroll: u32,
+    /// How many neighbours each lane takes, one from each of as many vectors. It divides the extent.
+    pub run: u32,
 }
 
 impl Walk {
     /// Steps of at most `most` vectors, and of fewer where that leaves no remainder.
-    pub fn new(extent: &Dim, width: u32, most: u32) -> Self {
-        let unroll = extent.ceil_div(width).as_constant().map_or(most, |vectors| even_step(vectors, most));
-        Self { extent: extent.clone(), width, unroll }
+    pub fn new(profile: &DeviceProfile, extent: &Dim, width: u32, most: u32) -> Self {
+        let run = if most >= RUN && width > 1 && Self::can_run(profile, extent) { RUN } else { 1 };
+        let runs = extent.ceil_div(width * run).as_constant().map_or(most / run, |count| even_step(count, most / run));
+        Self { extent: extent.clone(), width, unroll: runs.max(1) * run, run }
     }
 
-    pub fn vectors(&self) -> Dim {
-        self.extent.ceil_div(self.width)
+    /// Whether lanes should take [`RUN`] neighbours at a time.
+    pub fn can_run(profile: &DeviceProfile, extent: &Dim) -> bool {
+        !profile.addressed_loads && extent.exact_div(&RUN.into()).is_some()
     }
 
     pub fn steps(&self) -> Dim {
         self.extent.ceil_div(self.width * self.unroll)
     }
 
+    /// Where each lane's element of one vector is within its step.
+    pub fn within_step(&self, launch: &Launch, vector: u32) -> Index {
+        (&launch.indices.lane() * self.run).plus(vector / self.run * self.run * self.width + vector % self.run)
+    }
+
     /// The vectors of one step. Those past the end repeat the last, so that their loads are harmless.
     pub fn step<'k>(&self, launch: &Launch<'k>, step: &Index) -> Vec<Lanes<'k>> {
-        let (k, indices, vectors) = (launch.k, &launch.indices, self.vectors());
-        let is_whole = self.extent.exact_div(&self.width.into()).is_some();
+        let (k, indices) = (launch.k, &launch.indices);
+        let (runs, per_step) = (self.extent.floor_div(self.run), self.unroll / self.run);
+        let (vectors, is_whole) = (runs.ceil_div(self.width), runs.exact_div(&self.width.into()).is_some());
         let lane = if self.width == 1 { Index::default() } else { indices.lane() };
         let lanes = |offset: u32| {
-            let mut vector = (step * self.unroll).plus(offset);
+            let mut vector = (step * per_step).plus(offset);
             let wanted = &vector * self.width + &lane;
-            if indices.is_below(&wanted, &self.extent) {
-                return Lanes::uniform(launch, wanted);
+            if indices.is_below(&wanted, &runs) {
+                return Lanes::inside(launch, wanted);
             }
             if offset > 0 && !indices.is_below(&vector, &vectors) {
                 vector = indices.uniform(indices.value(&vector).min(k.dim(&(&vectors - 1))), vectors.clone());
             }
-            let index = indices.bounded(&vector * self.width + &lane, &self.extent);
+            let index = indices.bounded(&vector * self.width + &lane, &runs);
             let reach = if is_whole { Reach::Inside } else { Reach::Tail };
-            Lanes { index, valid: indices.value(&wanted).lt(k.dim(&self.extent)), reach }
+            Lanes { index, valid: indices.value(&wanted).lt(k.dim(&runs)), reach }
         };
-        (0..self.unroll).map(lanes).collect()
+        let run = |first: Lanes<'k>| (0..self.run).map(move |it| first.at((&first.index * self.run).plus(it)));
+        (0..per_step).map(lanes).flat_map(run).collect()
     }
 
     /// Runs `body` on every step.

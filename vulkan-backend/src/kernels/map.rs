@@ -5,12 +5,11 @@ use vulkhlo_core::{Dim, Result};
 use super::emitter::{Emitter, Grid};
 use super::fused::Fused;
 use super::index::Index;
-use super::lanes::{Lanes, Walk, workgroup_size};
+use super::lanes::{Lanes, Walk, store, typical, unroll_for, workgroup_size};
 use super::launch::Launch;
 use super::values::Values;
 use crate::fusion::LOOPING_COST;
 use crate::graph::NodeId;
-use crate::kernel::Val;
 
 /// On a CPU, the most vectors for one workgroup, and the fewest workgroups worth having.
 const MOST_VECTORS: i64 = 256;
@@ -22,7 +21,7 @@ const WORKGROUP_COST: usize = 120;
 pub fn emit(emitter: &mut Emitter, fused: &Fused) -> Result<()> {
     let nodes: Vec<_> = fused.outputs.iter().map(|output| output.0).collect();
     let length = row_length(emitter, fused, &nodes, false);
-    walk(emitter, "map", &length, fused.group.cost(), |launch, at| fused.write(launch, false, &[], at))
+    walk(emitter, "map", &length, fused.group.cost(), |launch, places| fused.write(launch, false, places, &[]))
 }
 
 /// Writes an update over the old value, which the output holds.
@@ -30,19 +29,20 @@ pub fn update(emitter: &mut Emitter, fused: &Fused) -> Result<()> {
     let node = &fused.graph[fused.group.first()];
     let (update, starts) = (node.operands[1], &node.operands[2..]);
     write_part(emitter, fused, "update", update, |launch, values| {
-        let corner = values.starts(starts, node.dims(), fused.graph[update].dims());
-        launch.indices.value(&launch.indices.flatten(&corner, node.dims()))
+        launch.indices.flatten(&values.starts(starts, node.dims(), fused.graph[update].dims()), node.dims())
     })
 }
 
 /// Writes each operand of a concatenation where it belongs.
 pub fn concatenate(emitter: &mut Emitter, fused: &Fused, axis: usize) -> Result<()> {
     let node = &fused.graph[fused.group.first()];
-    let step: Dim = node.dims()[axis + 1..].iter().product();
-    let mut corner = Dim::ZERO;
+    let (step, mut start) = (node.dims()[axis + 1..].iter().product::<Dim>(), Dim::ZERO);
     for &piece in &node.operands {
-        write_part(emitter, fused, "concatenate", piece, |launch, _| launch.k.push(&corner))?;
-        corner = corner + &step * &fused.graph[piece].dims()[axis];
+        // The start is a parameter, so that pieces of one shape share a kernel.
+        write_part(emitter, fused, "concatenate", piece, |launch, _| {
+            &launch.indices.uniform(launch.k.push(&start), node.dims()[axis].clone()) * &step
+        })?;
+        start = start + &fused.graph[piece].dims()[axis];
     }
     Ok(())
 }
@@ -53,16 +53,16 @@ fn write_part(
     fused: &Fused,
     label: &'static str,
     part: NodeId,
-    corner: impl for<'k> Fn(&Launch<'k>, &Values<'_, 'k>) -> Val<'k>,
+    corner: impl for<'k> Fn(&Launch<'k>, &Values<'_, 'k>) -> Index,
 ) -> Result<()> {
     let (dims, target) = (fused.graph[part].dims(), &fused.outputs[0].1);
     let shape = row_length(emitter, fused, &[part], true);
-    walk(emitter, label, &shape, fused.group.cost(), |launch, at| {
+    walk(emitter, label, &shape, fused.group.cost(), |launch, places| {
         let (values, indices) = (Values::new(launch, fused, &[]), &launch.indices);
-        let within = indices.flatten(&indices.unflatten(&at.index, dims), &target.ty.dims);
-        let (offset, value) =
-            (corner(launch, &values) + indices.value(&within), values.at_offset(part, &at.index, at.reach));
-        launch.k.when(at.valid, || launch.k.store(launch.slot(target), offset, value));
+        let corner = corner(launch, &values);
+        let moved = |at: &Index| indices.flatten(&indices.unflatten(at, dims), &target.ty.dims) + &corner;
+        let results: Vec<_> = places.iter().map(|at| values.at_offset(part, &at.index, at.reach)).collect();
+        store(launch, target, &places.iter().map(|at| at.at(moved(&at.index))).collect::<Vec<_>>(), &results);
     })
 }
 
@@ -83,37 +83,17 @@ fn row_length(emitter: &Emitter, fused: &Fused, nodes: &[NodeId], is_part: bool)
     (0..dims.len()).map(split).min_by_key(cost).unwrap_or_else(|| split(0))
 }
 
-/// A size, with a middling value for each symbol.
-pub fn typical(size: &Dim) -> i64 {
-    size.substitute(&|_| Some(Dim::from(100))).as_constant().unwrap_or(1).clamp(0, i32::MAX.into())
-}
-
-/// How many copies of code that costs this much a loop's body should have.
-pub fn unroll_for(cost: usize) -> u32 {
-    (96 / (cost + 8)).clamp(1, 4) as u32
-}
-
 /// Runs `body` at the row-major offset of every element.
 pub fn walk(
     emitter: &mut Emitter,
     label: &'static str,
     [rows, length]: &[Dim; 2],
     cost: usize,
-    body: impl for<'k> Fn(&Launch<'k>, &Lanes<'k>),
+    body: impl for<'k> Fn(&Launch<'k>, &[Lanes<'k>]),
 ) -> Result<()> {
     let is_cpu = emitter.profile.is_cpu;
-    let is_small = (rows * length).at_most(1 << 12);
-    let walk = Walk::new(
-        length,
-        workgroup_size(emitter.profile),
-        if is_small {
-            1
-        } else if is_cpu {
-            unroll_for(cost)
-        } else {
-            unroll_for(cost).min(2)
-        },
-    );
+    let most = unroll_for(emitter.profile, cost, &(rows * length));
+    let walk = Walk::new(emitter.profile, length, workgroup_size(emitter.profile), most);
     let steps = walk.steps();
     let most_steps = if is_cpu && cost < LOOPING_COST { MOST_VECTORS / i64::from(walk.unroll) } else { 1 };
     let run = (typical(&(rows * &steps)) / FEWEST_GROUPS).clamp(1, most_steps);
@@ -129,9 +109,8 @@ pub fn walk(
         let (k, indices) = (launch.k, &launch.indices);
         let [row, part] = launch.place([rows, &runs]);
         let step = |step: Index| {
-            for lanes in walk.step(launch, &step) {
-                body(launch, &Lanes { index: &row * length + &lanes.index, ..lanes });
-            }
+            let places = walk.step(launch, &step).into_iter().map(|lanes| lanes.at(&row * length + &lanes.index));
+            body(launch, &places.collect::<Vec<_>>());
         };
         if run == 1 {
             return step(part);

@@ -8,9 +8,9 @@ use vulkhlo_core::{Dim, Result};
 
 use super::emitter::{Emitter, Grid};
 use super::fused::Fused;
-use super::lanes::{Lanes, Walk, workgroup_size};
+use super::lanes::{Lanes, RUN, Walk, typical, unroll_for, workgroup_size};
 use super::launch::Launch;
-use super::map::{typical, unroll_for};
+
 use super::values::Values;
 use crate::graph::{Kind, NodeId, Reducer, identity};
 use crate::kernel::{Val, Var};
@@ -30,7 +30,7 @@ struct Rows<'a, 'k> {
 
 pub fn emit(emitter: &mut Emitter, fused: &Fused, rows: &Dim, length: &Dim) -> Result<()> {
     let (across, columns) = schedule(emitter, fused, rows, length);
-    let flops = rows * length * fused.group.cost();
+    let flops = rows * length * element_cost(fused);
     let grid = Grid { label: "reduce", groups: across.steps(), workgroup_size: across.width.max(columns.width), flops };
     emitter.dispatch(grid, |launch| {
         let [step] = launch.place([&across.steps()]);
@@ -43,10 +43,20 @@ pub fn emit(emitter: &mut Emitter, fused: &Fused, rows: &Dim, length: &Dim) -> R
     })
 }
 
+/// What each element costs, without what is computed once a row.
+fn element_cost(fused: &Fused) -> usize {
+    let roots = fused
+        .group
+        .members
+        .iter()
+        .filter(|it| !it.per_row || matches!(fused.graph[it.root.node].kind, Kind::Reduce(_)));
+    roots.map(|member| member.root.cost).sum()
+}
+
 /// The walks across the rows and along each. One of them has the lanes.
 fn schedule(emitter: &Emitter, fused: &Fused, rows: &Dim, length: &Dim) -> (Walk, Walk) {
     let (profile, graph) = (emitter.profile, fused.graph);
-    let (width, cost) = (workgroup_size(profile), fused.group.cost());
+    let (width, cost) = (workgroup_size(profile), element_cost(fused));
     let reductions = fused
         .group
         .members
@@ -66,22 +76,22 @@ fn schedule(emitter: &Emitter, fused: &Fused, rows: &Dim, length: &Dim) -> (Walk
     let each = |gathers: i64| (cost as i64 + 2 + gathers * 12) as f64;
     let along_cost = count as f64 * (vectors(size) as f64 * each(along) + 120.0);
     let across_cost = vectors(count) as f64 * (size as f64 * each(across + written.len() as i64) + 120.0);
+    let unroll = unroll_for(profile, cost, &(rows * length));
     if along_cost < across_cost {
-        let width = if profile.is_cpu { width } else { (size as u32 / 4).next_power_of_two().clamp(narrowest, width) };
-        return (Walk::new(rows, 1, 1), Walk::new(length, width, unroll_for(cost)));
+        let width =
+            if profile.is_cpu { width } else { (size as u32 / RUN).next_power_of_two().clamp(narrowest, width) };
+        return (Walk::new(profile, rows, 1, 1), Walk::new(profile, length, width, unroll));
     }
     // On a CPU, wide steps read whole cache lines of each row; they are worth their code only for long columns.
-    let is_wide = profile.is_cpu && across == 0 && size >= 64;
-    let most = if is_wide { (160 / (cost as u32 + 8)).clamp(1, 16).min(vectors(count) as u32 / 2) } else { 1 };
-    let walk = Walk::new(rows, width, most);
-    let unroll = if walk.unroll > 2 {
-        1
-    } else if length.at_most(9) && cost <= 16 {
-        9
-    } else {
-        unroll_for(cost)
+    let most = match (across == 0 && size >= 16, profile.is_cpu) {
+        (true, true) => (192 / (cost as u32 + 8)).clamp(1, 16).min(vectors(count) as u32 / 2),
+        (true, false) if count >= 1 << 15 => unroll,
+        _ => 1,
     };
-    (walk, Walk::new(length, 1, unroll))
+    let walk = Walk::new(profile, rows, width, most);
+    let is_window = length.at_most(9) && cost <= 16;
+    let unroll = if is_window { 9 } else { (unroll * 2 / walk.unroll).clamp(1, unroll) };
+    (walk, Walk::new(profile, length, 1, unroll))
 }
 
 impl<'k> Rows<'_, 'k> {
@@ -106,8 +116,8 @@ impl<'k> Rows<'_, 'k> {
                 _ => derived.push(node),
             }
         }
-        // Along a row, each vector of a step has a sum of its own, so that they do not wait for each other.
-        let partials = if self.lanes_are_along() { self.columns.unroll as usize } else { 1 };
+        // Along a row, the vectors of a step go to several sums, so that they do not wait for each other.
+        let partials = if self.lanes_are_along() { self.columns.unroll.min(4) as usize } else { 1 };
         let start = |reduction: &Reduction<'_, '_, 'k>| {
             let first = reduction.first();
             let vars = |_| first.iter().map(|&value| launch.k.var(value)).collect::<Vec<_>>();
@@ -116,16 +126,26 @@ impl<'k> Rows<'_, 'k> {
         let sums: Vec<Vec<Vec<Var<'k>>>> = reductions.iter().map(start).collect();
 
         self.columns.each(launch, |columns| {
+            let mut next: Vec<Vec<_>> = sums.iter().map(|sums| sums.iter().map(|vars| read(vars)).collect()).collect();
             for (column_number, column) in columns.iter().enumerate() {
                 for (row_number, row) in rows.iter().enumerate() {
                     let (values, at) = (Values::new(launch, self.fused, &row.known), self.element(row, column));
-                    for (reduction, sums) in reductions.iter().zip(&sums) {
+                    for (reduction, next) in reductions.iter().zip(&mut next) {
                         let terms: Vec<_> =
                             reduction.inputs().iter().map(|&it| values.at_offset(it, &at.index, at.reach)).collect();
-                        reduction.add(&sums[row_number * partials + column_number % partials], &terms, column.valid);
+                        reduction.add(
+                            &mut next[row_number * partials + column_number % partials],
+                            &terms,
+                            column.valid,
+                        );
                     }
                 }
             }
+            sums.iter()
+                .flatten()
+                .flatten()
+                .zip(next.into_iter().flatten().flatten())
+                .for_each(|(var, sum)| var.set(sum));
         });
 
         for (row_number, row) in rows.iter_mut().enumerate() {
@@ -145,15 +165,16 @@ impl<'k> Rows<'_, 'k> {
         let (launch, fused) = (self.launch, self.fused);
         if !fused.outputs(false).is_empty() {
             self.columns.each(launch, |columns| {
-                for (column, row) in columns.iter().flat_map(|column| rows.iter().map(move |row| (column, row))) {
-                    fused.write(launch, false, &row.known, &self.element(row, column));
-                }
+                let elements =
+                    rows.iter().flat_map(|row| columns.iter().map(|it| (self.element(row, it), &row.known[..])));
+                let (places, known): (Vec<_>, Vec<_>) = elements.unzip();
+                fused.write(launch, false, &places, &known);
             });
         }
         let is_writer = if self.lanes_are_along() { launch.k.local_id().equals(0) } else { launch.k.bool(true) };
-        for row in rows {
-            fused.write(launch, true, &row.known, &Lanes { valid: row.lanes.valid & is_writer, ..row.lanes.clone() });
-        }
+        let (places, known): (Vec<_>, Vec<_>) =
+            rows.iter().map(|row| (row.lanes.clone().only(is_writer), &row.known[..])).unzip();
+        fused.write(launch, true, &places, &known);
     }
 }
 
@@ -197,10 +218,9 @@ impl<'k> Reduction<'_, '_, 'k> {
         }
     }
 
-    fn add(&self, sums: &[Var<'k>], terms: &[Val<'k>], valid: Val<'k>) {
-        let old = read(sums);
-        for ((sum, new), old) in sums.iter().zip(self.combine(&old, terms)).zip(&old) {
-            sum.set(valid.select(new, *old));
+    fn add(&self, sums: &mut [Val<'k>], terms: &[Val<'k>], valid: Val<'k>) {
+        for (new, sum) in self.combine(sums, terms).into_iter().zip(sums) {
+            *sum = valid.select(new, *sum);
         }
     }
 

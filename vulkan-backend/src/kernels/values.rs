@@ -9,6 +9,7 @@ use vulkhlo_core::{Dim, Error};
 use super::emitter::Stored;
 use super::fused::Fused;
 use super::index::{Index, Spread};
+use super::lanes::RUN;
 use super::launch::Launch;
 use crate::graph::{Kind, NodeId, Stride, dilated, other_axes};
 use crate::kernel::{Ty, Val};
@@ -128,7 +129,7 @@ impl<'a, 'k> Values<'a, 'k> {
         let (k, indices, slot) = (self.launch.k, &self.launch.indices, self.launch.slot(stored));
         let last = || k.dim(&(stored.ty.count().maximum(1) - 1));
         let spread = indices.spread(offset);
-        self.gathers.set(self.gathers.get() + usize::from(matches!(spread, Spread::Scattered(_))));
+        self.gathers.set(self.gathers.get() + usize::from(matches!(spread, Spread::Scattered)));
         let by_address = k.loads_lanes();
         match (spread, reach) {
             (Spread::Uniform(offset), Reach::Unknown) if by_address => {
@@ -147,17 +148,23 @@ impl<'a, 'k> Values<'a, 'k> {
                 let (base, displacement) = first.displacement();
                 k.load_lanes(slot, indices.value(&base), displacement)
             }
-            (Spread::Consecutive(first), _) => {
-                let offset = indices.value(&(first + &indices.lane()));
-                k.load(slot, if reach == Reach::Inside { offset } else { offset.min(last()) })
-            }
-            (Spread::Uniform(offset), Reach::Tail)
-            | (Spread::Uniform(offset) | Spread::Scattered(offset), Reach::Inside) => {
-                k.load(slot, indices.value(&offset))
-            }
-            (Spread::Uniform(offset) | Spread::Scattered(offset), _) => {
-                k.load(slot, indices.value(&offset).min(last()))
-            }
+            (Spread::Uniform(offset), Reach::Tail) => self.load_each(stored, &offset, None),
+            _ => self.load_each(stored, &indices.expand(offset), (reach != Reach::Inside).then(last)),
+        }
+    }
+
+    /// A load at each lane's own offset, or at `last` if that is less. Loads of aligned neighbours become one.
+    fn load_each(&self, stored: &Stored, offset: &Index, last: Option<Val<'k>>) -> Val<'k> {
+        let (k, slot) = (self.launch.k, self.launch.slot(stored));
+        let clamped = |offset: &Index, mask: u32| {
+            let offset = self.launch.indices.value(offset);
+            last.map_or(offset, |last| offset.min(last & mask))
+        };
+        // Buffers are padded to 16 bytes, so a run of wider elements could end outside.
+        let is_safe = last.is_none() || stored.ty.element.bytes() <= 4;
+        match offset.run_of(RUN).filter(|_| is_safe && !k.loads_lanes()) {
+            Some((first, within)) => k.load_run(slot, clamped(&first, !(RUN - 1)), RUN as usize)[within],
+            None => k.load(slot, clamped(offset, u32::MAX)),
         }
     }
 

@@ -225,8 +225,7 @@ impl<'a, 'm> Frame<'a, 'm> {
 
 /// The names of the instructions in a group, in the program's order, views aside.
 fn names(graph: &Graph, group: &Group) -> Vec<std::sync::Arc<str>> {
-    let is_view =
-        |id: &NodeId| graph[*id].is_view() || graph[*id].is_immediate();
+    let is_view = |id: &NodeId| graph[*id].is_view() || graph[*id].is_immediate();
     let inlined = group.members.iter().flat_map(|member| &member.root.inlined).copied().filter(|id| !is_view(id));
     let mut nodes: Vec<_> = inlined.chain(group.members.iter().map(|member| member.root.node)).collect();
     nodes.sort_unstable();

@@ -10,12 +10,14 @@ use vulkhlo_core::{Dim, Result};
 use super::emitter::{Emitter, Stored};
 use super::fused::Fused;
 use super::index::Index;
-use super::lanes::{Lanes, for_each};
+use super::lanes::{Lanes, for_each, store};
 use super::launch::Launch;
 use super::map;
 use super::values::Values;
+use crate::fusion::LOOPING_COST;
 use crate::graph::{NodeId, Product, select};
 use crate::kernel::{Ty, Val};
+use crate::math;
 
 /// `result[b, i, j]` is the sum over `d` of `operands[0][b, i, d] * operands[1][b, j, d]`.
 struct Problem<'a> {
@@ -88,29 +90,37 @@ impl Problem<'_> {
         launch.indices.flatten(&place, dims)
     }
 
-    /// Hands over one part of the sum at an [`offset`](Self::offset).
-    fn deliver<'k>(&self, launch: &Launch<'k>, part: &Index, at: &Lanes<'k>, sum: Val<'k>) {
-        let Some(partials) = &self.partials else { return self.finish(launch, at, sum) };
-        let offset = launch.indices.value(&(part * &partials.ty.dims[1] + &at.index));
-        launch.k.when(at.valid, || launch.k.store(launch.slot(partials), offset, sum));
+    /// Hands over one part of the sums at some [`offset`](Self::offset)s.
+    fn deliver<'k>(&self, launch: &Launch<'k>, part: &Index, places: &[Lanes<'k>], sums: &[Val<'k>]) {
+        let Some(partials) = &self.partials else { return self.finish(launch, places, sums) };
+        let places: Vec<_> = places.iter().map(|at| at.at(part * &partials.ty.dims[1] + &at.index)).collect();
+        store(launch, partials, &places, sums);
     }
 
-    /// Runs the epilogue on a whole sum.
-    fn finish<'k>(&self, launch: &Launch<'k>, at: &Lanes<'k>, sum: Val<'k>) {
-        self.fused.write(launch, false, &[(self.node, crate::math::round_to(self.element, sum))], at);
+    /// Runs the epilogue on whole sums.
+    fn finish<'k>(&self, launch: &Launch<'k>, places: &[Lanes<'k>], sums: &[Val<'k>]) {
+        let known: Vec<_> = sums.iter().map(|&sum| (self.node, math::round_to(self.element, sum))).collect();
+        self.fused.write(launch, false, places, &known.chunks(1).collect::<Vec<_>>());
     }
 
     fn add_partials(&self, emitter: &mut Emitter) -> Result<()> {
         let Some(partials) = &self.partials else { return Ok(()) };
         let count = &partials.ty.dims[1];
-        // The cost is high enough that the loop below is not unrolled.
-        map::walk(emitter, "sum of parts", &[Dim::ONE, count.clone()], self.fused.group.cost() + 100, |launch, at| {
-            let sum = launch.k.var(self.zero(launch));
+        map::walk(emitter, "sum of parts", &[Dim::ONE, count.clone()], LOOPING_COST, |launch, places| {
+            let sums: Vec<_> = places.iter().map(|_| launch.k.var(self.zero(launch))).collect();
             for_each(launch, &self.parts, |part| {
-                let term = Values::new(launch, self.fused, &[]).load(partials, &(&part * count + &at.index), at.reach);
-                sum.set(launch.apply(&Op::Binary(BinaryOp::Add), &[self.element; 2], self.element, &[sum.get(), term]));
+                for (at, sum) in places.iter().zip(&sums) {
+                    let term =
+                        Values::new(launch, self.fused, &[]).load(partials, &(&part * count + &at.index), at.reach);
+                    sum.set(launch.apply(
+                        &Op::Binary(BinaryOp::Add),
+                        &[self.element; 2],
+                        self.element,
+                        &[sum.get(), term],
+                    ));
+                }
             });
-            self.finish(launch, at, sum.get());
+            self.finish(launch, places, &sums.iter().map(|sum| sum.get()).collect::<Vec<_>>());
         })
     }
 }

@@ -7,7 +7,7 @@ use super::Problem;
 use super::schedule::Tiles;
 use crate::kernels::emitter::{Emitter, Grid, Stored};
 use crate::kernels::index::Index;
-use crate::kernels::lanes::Walk;
+use crate::kernels::lanes::{Lanes, Walk, store};
 use crate::kernels::launch::Launch;
 use crate::kernels::values::Values;
 
@@ -28,25 +28,26 @@ pub fn emit(emitter: &mut Emitter, problem: &Problem, tiles: &Tiles) -> Result<S
         let (columns, first) = (tiles.columns.step(launch, &panel), indices.value(&run) * RUN);
         k.for_range(first, (first + RUN).min(k.dim(depth)), 1, |at| {
             let (values, at) = (Values::new(launch, problem.fused, &[]), indices.uniform(at, depth.clone()));
+            let (mut places, mut copied) = (Vec::new(), Vec::new());
             for (number, column) in columns.iter().enumerate() {
-                let value = values.at(
-                    problem.operands[tiles.side],
-                    vec![batch.clone(), column.index.clone(), at.clone()],
-                    column.reach,
-                );
-                k.store(
-                    launch.slot(&packed),
-                    indices.value(&offset(launch, &packed, [&batch, &panel, &at], number)),
-                    value,
-                );
+                let axes = vec![batch.clone(), column.index.clone(), at.clone()];
+                copied.push(values.at(problem.operands[tiles.side], axes, column.reach));
+                places.push(Lanes::inside(launch, offset(launch, tiles, &packed, [&batch, &panel, &at], number)));
             }
+            store(launch, &packed, &places, &copied);
         });
     })?;
     Ok(packed)
 }
 
 /// Where each lane's element of one vector is, at a batch, panel and depth.
-pub fn offset(launch: &Launch, packed: &Stored, [batch, panel, depth]: [&Index; 3], vector: usize) -> Index {
-    let column = launch.indices.lane().plus(vector * launch.k.workgroup_size() as usize);
+pub fn offset(
+    launch: &Launch,
+    tiles: &Tiles,
+    packed: &Stored,
+    [batch, panel, depth]: [&Index; 3],
+    vector: usize,
+) -> Index {
+    let column = tiles.columns.within_step(launch, vector as u32);
     launch.indices.flatten(&[batch.clone(), panel.clone(), depth.clone(), column], &packed.ty.dims)
 }

@@ -95,7 +95,8 @@ impl<'k> Tile<'_, 'k> {
             let vector = |(number, column): (usize, &Lanes<'k>)| match self.packed {
                 None => element(side, &column.index, column.reach),
                 Some(packed) => {
-                    let offset = pack::offset(self.launch, packed, [&self.batch, &self.panel, &depth], number);
+                    let offset =
+                        pack::offset(self.launch, self.tiles, packed, [&self.batch, &self.panel, &depth], number);
                     values.load(packed, &offset, Reach::Inside)
                 }
             };
@@ -114,17 +115,13 @@ impl<'k> Tile<'_, 'k> {
     fn deliver(&self, part: &Index) {
         for_each(self.launch, &self.tiles.rows.into(), |within| {
             let (row, is_own) = self.row(&within);
-            for (column, sum) in self.columns.iter().zip(&self.sums[0]) {
+            let place = |column: &Lanes<'k>| {
                 let mut free = [&row; 2];
                 free[self.tiles.side] = &column.index;
-                let index = self.problem.offset(self.launch, &self.batch, free);
-                self.problem.deliver(
-                    self.launch,
-                    part,
-                    &Lanes { index, valid: column.valid & is_own, ..*column },
-                    sum.get(),
-                );
-            }
+                column.at(self.problem.offset(self.launch, &self.batch, free)).only(is_own)
+            };
+            let sums: Vec<_> = self.sums[0].iter().map(|sum| sum.get()).collect();
+            self.problem.deliver(self.launch, part, &self.columns.iter().map(place).collect::<Vec<_>>(), &sums);
             for (upper, lower) in self.sums.iter().zip(&self.sums[1..]) {
                 upper.iter().zip(lower).for_each(|(upper, lower)| upper.set(lower.get()));
             }

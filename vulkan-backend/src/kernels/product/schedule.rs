@@ -5,8 +5,8 @@ use vulkhlo_core::Dim;
 use super::Problem;
 use crate::graph::select;
 use crate::kernels::emitter::Emitter;
-use crate::kernels::lanes::{Walk, workgroup_size};
-use crate::kernels::map::typical;
+use crate::kernels::lanes::{RUN, Walk, typical, workgroup_size};
+
 use crate::profile::DeviceProfile;
 
 /// The longest sum that one invocation makes where the driver limits loops.
@@ -38,6 +38,7 @@ struct Costs {
     dispatch: f64,
     /// The most multiply-adds in the inner loop.
     longest_body: u32,
+    has_runs: bool,
 }
 
 impl Costs {
@@ -52,11 +53,13 @@ impl Costs {
             store: 14.0,
             dispatch: 60e3,
             longest_body: 256,
+            has_runs: !profile.addressed_loads,
         };
         match (profile.is_cpu, profile.addressed_loads) {
             (true, true) => simd,
             (true, false) => Self {
-                sums: 128,
+                sums: 96,
+                longest_body: 384,
                 multiply_add: 1.5,
                 uniform: 20.0,
                 vector: 25.0,
@@ -103,7 +106,8 @@ pub fn tiles(emitter: &Emitter, problem: &Problem) -> Tiles {
         let dims = problem.fused.graph[problem.operands[side]].dims();
         let gathers = problem.fused.gathers(emitter, &problem.operands[side..=side], |probe| probe.offset(dims, 1));
         for (vectors, rows, packs) in shapes(&costs) {
-            let columns = Walk { extent: problem.free[side].clone(), width, unroll: vectors };
+            let run = if vectors % RUN == 0 && Walk::can_run(emitter.profile, &problem.free[side]) { RUN } else { 1 };
+            let columns = Walk { extent: problem.free[side].clone(), width, unroll: vectors, run };
             let unroll = unroll(&problem.axes.depth, (costs.longest_body / (rows * vectors)).clamp(1, 9));
             let tiles = Tiles { side, columns, rows, unroll, packs };
             candidates.push((cost(&costs, problem, &tiles, gathers), tiles));
@@ -152,12 +156,16 @@ fn cost(costs: &Costs, problem: &Problem, tiles: &Tiles, gathers: usize) -> f64 
     } else {
         costs.vector + costs.distant * (4.0 / vectors).max(1.0)
     };
-    let vector = if tiles.packs { costs.vector } else { direct };
+    // Four neighbours cost little more than one.
+    let shared = |is_run| if is_run { 0.35 } else { 1.0 };
+    let vector = if tiles.packs || gathers == 0 { shared(tiles.columns.run > 1) } else { 1.0 }
+        * if tiles.packs { costs.vector } else { direct };
     // Rows that are not a constant distance apart each need an address of their own.
     let dims = select(problem.fused.graph[problem.node].dims(), &problem.axes.free[other]);
     let inner = dims.iter().rfind(|dim| **dim != 1).unwrap_or(&Dim::ONE);
     let is_regular = *inner == problem.free[other] || inner.exact_div(&tiles.rows.into()).is_some();
-    let uniform = costs.uniform * if is_regular { 1.0 } else { 2.0 };
+    let uniform =
+        costs.uniform * if is_regular { 1.0 } else { 2.0 } * shared(costs.has_runs && tiles.unroll % RUN == 0);
     // Fewer than eight sums in flight wait for each other.
     let step = (rows * vectors).max(8.0) * costs.multiply_add + rows * uniform + vectors * vector;
     let turn = 4.0 + rows * vectors * 0.25;
