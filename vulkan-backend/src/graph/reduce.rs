@@ -116,13 +116,17 @@ impl Importer<'_> {
 
     /// How many pieces a row is cut into, and their length, if one kernel should not reduce it alone.
     fn split(&self, rows: &Dim, length: &Dim, is_strided: bool) -> Option<(Dim, Dim)> {
-        let few_rows = rows.at_most(if self.profile.is_cpu { 1 } else { 8192 });
         let Some(length) = length.as_constant() else {
             let must = self.profile.max_loop_iterations.is_some() || rows.at_most(1);
             return must.then(|| (length.ceil_div(LONGEST_ROW), length.minimum(LONGEST_ROW)));
         };
-        let (longest, usual) =
-            if is_strided && few_rows && !self.profile.is_cpu { (256, 64) } else { (LONGEST_ROW, LONGEST_ROW / 4) };
+        let (longest, usual) = match (is_strided, self.profile.is_cpu) {
+            // A GPU needs more invocations than there are rows.
+            (true, false) if rows.at_most(8192) => (256, 64),
+            // Loads that are made lane by lane wait for every miss, and a CPU fetches ahead in only a few rows.
+            (true, true) if !self.profile.addressed_loads && Dim::from(1 << 18).at_most(rows * length) => (128, 16),
+            _ => (LONGEST_ROW, LONGEST_ROW / 4),
+        };
         let piece = (length.unsigned_abs().div_ceil(LONGEST_ROW as u64).next_multiple_of(usual as u64)) as i64;
         (length > longest).then(|| (Dim::from(length).ceil_div(piece), piece.into()))
     }
