@@ -85,7 +85,7 @@ fn schedule(emitter: &Emitter, fused: &Fused, rows: &Dim, length: &Dim) -> (Walk
     // On a CPU, wide steps read whole cache lines of each row; they are worth their code only for long columns.
     let most = match (across == 0 && size >= 16, profile.is_cpu) {
         (true, true) if size <= 32 => RUN,
-(true, true) => (192 / (cost as u32 + 8)).clamp(1, 16).min(vectors(count) as u32 / 2),
+        (true, true) => (192 / (cost as u32 + 8)).clamp(1, 16).min(vectors(count) as u32 / 2),
         (true, false) if count >= 1 << 15 => unroll,
         _ => 1,
     };

@@ -1,0 +1,107 @@
+//! Patterns that must stay one kernel, or in place, and near misses that must not.
+
+use vulkhlo_vulkan::lower::lower;
+use vulkhlo_vulkan::plan::{Home, Step};
+
+use super::{DEVICES, check, module};
+
+fn labels(steps: &[Step]) -> Vec<String> {
+    let label = |step: &Step| match step {
+        Step::Dispatch(dispatch) => dispatch.info.label.clone(),
+        Step::Copy { .. } => "copy".into(),
+        Step::Repeat { body, .. } => format!("repeat({})", labels(body).join(" ")),
+        _ => "other".into(),
+    };
+    steps.iter().map(label).filter(|label| label != "pack").collect()
+}
+
+/// Asserts the steps on the device's own profile, and the results on all.
+fn check_steps(callees: &str, main: &str, expected: &str) {
+    let module = module(callees, main);
+    assert_eq!(labels(&lower(&module, DEVICES[0].profile()).unwrap().steps).join(" "), expected);
+    check(&module, 1e-4);
+}
+
+/// The softmax of `x` along its last axis, as `p`.
+fn softmax(rows: usize, columns: usize) -> String {
+    format!(
+        "m = f32[{rows}] reduce(x, zero), dimensions={{1}}, to_apply=max
+         ms = f32[{rows},{columns}] broadcast(m), dimensions={{0}}
+         d = subtract(x, ms)  e = exponential(d)
+         s = f32[{rows}] reduce(e, zero), dimensions={{1}}, to_apply=add
+         ss = f32[{rows},{columns}] broadcast(s), dimensions={{0}}
+         p = divide(e, ss)"
+    )
+}
+
+#[test]
+fn softmax_is_one_kernel() {
+    check_steps("", &format!("x = f32[37,203] parameter(0) {}", softmax(37, 203)), "reduce");
+}
+
+#[test]
+fn a_sum_that_is_spread_over_the_other_axis_is_not_fused() {
+    let main = "x = f32[40,40] parameter(0)
+        s = f32[40] reduce(x, zero), dimensions={1}, to_apply=add
+        ss = f32[40,40] broadcast(s), dimensions={1}
+        y = subtract(x, ss)";
+    check_steps("", main, "reduce map");
+}
+
+#[test]
+fn a_product_takes_an_epilogue_with_two_outputs() {
+    let main = "x = f32[19,33] parameter(0)  w = f32[33,50] parameter(1)  b = f32[50] parameter(2)
+        d = f32[19,50] dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+        bs = f32[19,50] broadcast(b), dimensions={1}
+        y = add(d, bs)  t = tanh(y)
+        r = (f32[19,50], f32[19,50]) tuple(y, t)";
+    check_steps("", main, "product");
+}
+
+#[test]
+fn a_transposed_use_of_a_product_is_no_epilogue() {
+    let main = "x = f32[24,24] parameter(0)
+        d = f32[24,24] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+        t = f32[24,24] transpose(d), dimensions={1,0}
+        y = subtract(d, t)";
+    check_steps("", main, "product map");
+}
+
+#[test]
+fn a_counted_loop_updates_its_state_in_place() {
+    let callees = "
+        more { s = (s32[], f32[50,64]) parameter(0)  i = s32[] get-tuple-element(s), index=0
+            n = s32[] constant(49)  c = pred[] compare(i, n), direction=LT }
+        step { s = (s32[], f32[50,64]) parameter(0)  i = s32[] get-tuple-element(s), index=0
+            x = f32[50,64] get-tuple-element(s), index=1  z = s32[] constant(0)  one = s32[] constant(1)
+            row = f32[1,64] dynamic-slice(x, i, z), dynamic_slice_sizes={1,64}
+            back = f32[1,64] reverse(row), dimensions={1}
+            j = add(i, one)  y = f32[50,64] dynamic-update-slice(x, back, j, z)
+            r = (s32[], f32[50,64]) tuple(j, y) }";
+    let main = "x = f32[50,64] parameter(0)  i = s32[] constant(0)  s = (s32[], f32[50,64]) tuple(i, x)
+        w = (s32[], f32[50,64]) while(s), condition=more, body=step
+        y = f32[50,64] get-tuple-element(w), index=1";
+    check_steps(callees, main, "copy repeat(map update)");
+}
+
+#[test]
+fn attention_in_bands_is_right_and_holds_no_whole_scores() {
+    let (queries, keys) = (1100, 2000);
+    let main = format!(
+        "q = f32[{queries},3] parameter(0)  k = f32[{keys},3] parameter(1)
+         scores = f32[{queries},{keys}] dot(q, k), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}
+         i = s32[{queries},{keys}] iota(), iota_dimension=0  j = s32[{queries},{keys}] iota(), iota_dimension=1
+         seen = pred[{queries},{keys}] compare(j, i), direction=LE
+         zeros = f32[{queries},{keys}] broadcast(zero), dimensions={{}}
+         x = select(seen, scores, zeros)
+         {}
+         y = f32[{queries},3] dot(p, k), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}",
+        softmax(queries, keys)
+    );
+    let module = module("", &main);
+    let plan = lower(&module, DEVICES[0].profile()).unwrap();
+    let temporaries = plan.buffers.iter().filter(|buffer| buffer.home == Home::Arena);
+    let largest = temporaries.filter_map(|buffer| buffer.bytes.as_constant()).max().unwrap();
+    assert!(largest <= (queries * keys) as i64, "{largest} bytes are more than a quarter of the scores");
+    check(&module, 1e-4);
+}
