@@ -12,7 +12,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// No search: the plan of the first heuristic, which is always made.
+    /// No search: only the first heuristics, which run on any budget.
     pub const HEURISTIC: Self = Self::work(0);
 
     /// Search until the answer is proved, which can take exponential time.

@@ -10,6 +10,8 @@ use crate::search::{Outcome, Search};
 use crate::skyline::bottom_up;
 use crate::window::Window;
 
+/// Up to this many items, first fit by falling size is cheap enough to try on any budget.
+const SMALL: usize = 20_000;
 /// The work that the search gets in the first round. Each round doubles it.
 const FIRST_ALLOWANCE: u64 = 250_000;
 /// How many starts and ends of items the first window holds.
@@ -24,7 +26,9 @@ pub(crate) struct Packing {
 
 /// Looks for a plan within `capacity`, or for the lowest if there is none, until that is settled or `meter` runs out.
 pub(crate) fn optimize(instance: &Instance, capacity: Option<usize>, mut meter: Meter) -> Packing {
-    let offsets = first_fit(instance, &descending(instance, |_, item| item.size), &mut meter);
+    let by_area = descending(instance, |_, item| item.size as u128 * item.span().len() as u128);
+    let order = bottom_up(instance, &by_area, &mut meter);
+    let offsets = first_fit(instance, &order, &mut meter);
     let mut optimizer = Optimizer {
         instance,
         capacity,
@@ -58,8 +62,9 @@ struct Optimizer<'a> {
 
 impl Optimizer<'_> {
     fn run(&mut self) {
-        let area = |item: &Item| item.size as u128 * item.span().len() as u128;
-        self.build_bottom_up(|_, item| area(item));
+        if !self.is_reached() && (self.instance.items.len() <= SMALL || !self.meter.is_exhausted()) {
+            self.try_order(&descending(self.instance, |_, item| item.size));
+        }
         self.build_bottom_up(|_, item| (item.size, item.span().len()));
         self.build_bottom_up(|_, item| (item.span().len(), item.size));
 
@@ -121,7 +126,7 @@ impl Optimizer<'_> {
         if self.is_reached() || self.meter.is_exhausted() {
             return None;
         }
-        let order = bottom_up(self.instance, &descending(self.instance, priority), &mut self.meter)?;
+        let order = bottom_up(self.instance, &descending(self.instance, priority), &mut self.meter);
         Some(self.try_order(&order))
     }
 

@@ -8,28 +8,31 @@ use crate::budget::Meter;
 use crate::instance::{Instance, Item};
 use crate::segment_tree::{for_each_covering_node, path_to_root};
 
+/// The height at the end of time, above every other.
+const WALL: usize = usize::MAX;
+/// After looking at this many nodes, the search for the preferred item takes the best one so far.
+const PATIENCE: usize = 250;
+
 /// The items in the order in which they are laid when each goes on the lowest stretch of the skyline, and is the
-/// earliest in `preference` of those that fit its sections. Returns `None` if the budget runs out.
-pub(crate) fn bottom_up(instance: &Instance, preference: &[usize], meter: &mut Meter) -> Option<Vec<usize>> {
+/// earliest in `preference` of those that fit its sections.
+pub(crate) fn bottom_up(instance: &Instance, preference: &[usize], meter: &mut Meter) -> Vec<usize> {
     let mut unplaced = Unplaced::new(&instance.items, preference);
     let mut skyline = Skyline::new(instance.sections);
     let mut order = Vec::with_capacity(preference.len());
-    while order.len() < preference.len() {
+    while order.len() < preference.len()
+        && let Some((stretch, height)) = skyline.lowest()
+    {
         meter.spend(200 + 3 * std::mem::take(&mut unplaced.work));
-        if meter.is_exhausted() {
-            return None;
-        }
-        let (stretch, height) = skyline.lowest()?;
         match unplaced.take_best_within(&stretch) {
             Some(rank) => {
                 let item = &instance.items[preference[rank]];
-                skyline.raise(item.span(), height.saturating_add(instance.padded_size(item)));
+                skyline.raise(item.span(), height.saturating_add(instance.padded_size(item)).min(WALL - 1));
                 order.push(preference[rank]);
             }
-            None => skyline.raise(stretch.clone(), skyline.height_beside(&stretch)?),
+            None => skyline.raise(stretch.clone(), skyline.height_beside(&stretch)),
         }
     }
-    Some(order)
+    order
 }
 
 struct Skyline {
@@ -41,7 +44,7 @@ struct Skyline {
 
 impl Skyline {
     fn new(sections: usize) -> Self {
-        Self { heights: [(0, 0), (sections, usize::MAX)].into(), queue: [Reverse((0, 0))].into() }
+        Self { heights: [(0, 0), (sections, WALL)].into(), queue: [Reverse((0, 0))].into() }
     }
 
     fn lowest(&mut self) -> Option<(Range<usize>, usize)> {
@@ -59,8 +62,8 @@ impl Skyline {
     }
 
     /// The height of the lower of the stretch's two neighbours.
-    fn height_beside(&self, stretch: &Range<usize>) -> Option<usize> {
-        self.height_before(stretch.start).into_iter().chain(self.height_before(stretch.end + 1)).min()
+    fn height_beside(&self, stretch: &Range<usize>) -> usize {
+        [stretch.start, stretch.end + 1].into_iter().filter_map(|at| self.height_before(at)).fold(WALL, usize::min)
     }
 
     /// Sets the height of `sections`, which lie within one stretch.
@@ -118,8 +121,12 @@ impl Unplaced {
         let mut pending = Vec::with_capacity(64);
         for_each_covering_node(leaves, position(sections.start)..position(sections.end), |node| pending.push(node));
 
+        pending.sort_unstable_by_key(|&node| Reverse(self.tree[node].rank));
+
         let (mut best_leaf, mut best_rank) = (None, usize::MAX);
-        while let Some(node) = pending.pop() {
+        while let Some(node) = pending.pop()
+            && (self.work < PATIENCE || best_leaf.is_none())
+        {
             self.work += 1;
             let Summary { end, rank } = self.tree[node];
             if end > sections.end || rank >= best_rank {

@@ -10,19 +10,21 @@ use crate::occupancy::Occupancy;
 struct Layer {
     block: usize,
     alignment: usize,
-    /// How many entries of [`Stacking::supports`] are this layer's.
-    supports: usize,
+    /// Few layers have more than two supports. Holding two here, the ground if need be, saves a loop for the rest.
+    supports: [usize; 2],
+    /// How many entries of [`Stacking::more_supports`] are this layer's.
+    more_supports: usize,
 }
 
 /// The blocks that are free to move, from the bottom up, each with those directly below it.
 ///
 /// Of two blocks that are live together, one lies above the other through a chain of supports. So dropping each onto
-/// its supports gives a valid plan whatever the sizes. There are at most three supports for each block.
+/// its supports gives a valid plan whatever the sizes. There are at most three times as many supports as blocks.
 #[derive(Clone, Debug)]
 pub(crate) struct Stacking {
     layers: Vec<Layer>,
-    /// Positions in `layers`.
-    supports: Vec<usize>,
+    /// A support is a position in `layers`, or the position after the last for the ground.
+    more_supports: Vec<usize>,
 }
 
 impl Stacking {
@@ -33,7 +35,8 @@ impl Stacking {
 
         // From each key to the next, the layer that is on top so far.
         let mut tops: BTreeMap<usize, Option<usize>> = BTreeMap::from([(0, None)]);
-        let mut stacking = Self { layers: Vec::with_capacity(order.len()), supports: Vec::new() };
+        let mut stacking = Self { layers: Vec::with_capacity(order.len()), more_supports: Vec::new() };
+        let ground = order.len();
         for (position, block) in order.into_iter().enumerate() {
             let Item { start, end, alignment, .. } = blocks.shapes[block];
             for cut in [start, end] {
@@ -44,8 +47,9 @@ impl Stacking {
             below.sort_unstable();
             below.dedup();
             tops.insert(start, Some(position));
-            stacking.layers.push(Layer { block, alignment, supports: below.len() });
-            stacking.supports.extend(below);
+            let supports = [(); 2].map(|()| below.pop().unwrap_or(ground));
+            stacking.layers.push(Layer { block, alignment, supports, more_supports: below.len() });
+            stacking.more_supports.extend(below);
         }
         stacking
     }
@@ -60,13 +64,14 @@ impl Stacking {
         limit: usize,
         offsets: &mut [usize],
     ) -> Option<usize> {
-        let mut ends = vec![0; self.layers.len()];
-        let mut supports = &self.supports[..];
+        let mut ends = vec![0; self.layers.len() + 1];
+        let mut more_supports = self.more_supports.iter();
         let mut height = 0;
         for (position, layer) in self.layers.iter().enumerate() {
-            let below;
-            (below, supports) = supports.split_at(layer.supports);
-            let floor = below.iter().fold(0, |floor, &support| ends[support].max(floor));
+            let mut floor = ends[layer.supports[0]].max(ends[layer.supports[1]]);
+            for &support in more_supports.by_ref().take(layer.more_supports) {
+                floor = floor.max(ends[support]);
+            }
             let size = sizes[layer.block];
             if size == 0 {
                 ends[position] = floor;

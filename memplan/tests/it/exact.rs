@@ -191,3 +191,13 @@ fn empty_and_absent_buffers_take_no_memory() {
     let plan = problem.fit(0, Budget::default()).unwrap().plan;
     assert_eq!((plan.offsets_by_node, plan.memory_size), (vec![None, Some(0), Some(0)], 0));
 }
+
+#[test]
+fn the_heuristic_copes_with_thousands_of_live_buffers() {
+    let mut rng = Rng::with_seed(3);
+    let buffer = |start| Buffer::new(start..start + rng.usize(1..10_000), rng.usize(1..1 << 20));
+    let problem: Problem = (0..20_000).map(buffer).collect();
+    let solution = problem.minimize(Budget::HEURISTIC).unwrap();
+    problem.check(&solution.plan).unwrap();
+    assert!(solution.plan.memory_size < solution.lower_bound * 11 / 10, "{}", solution.plan.memory_size);
+}

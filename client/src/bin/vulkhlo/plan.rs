@@ -56,7 +56,7 @@ struct Goal {
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     time_limit: Option<Duration>,
 
-    /// Search for this many steps, which gives the same plan on every machine. 0 takes the first heuristic's plan
+    /// Search for this many steps, which gives the same plan on every machine. 0 takes the heuristic plan
     #[arg(long, value_name = "STEPS")]
     work: Option<u64>,
 

@@ -70,6 +70,10 @@ impl Table {
             limits::check(buffers.len(), MAX_BUFFERS, "buffers")?;
         }
 
+        if ends_in_a_total(&buffers) {
+            let error = Error::invalid("the last row is the total of the others, not a buffer");
+            return Err(error.at(&span(lines[buffers.len() - 1])).help("delete it, or give it another id"));
+        }
         for ((buffer, alias), &line) in buffers.iter_mut().zip(aliases).zip(&lines) {
             if let Some((id, displacement)) = alias {
                 let unknown =
@@ -87,6 +91,13 @@ impl Table {
 
 pub fn span(line: usize) -> Span {
     Span { line: u32::try_from(line).unwrap_or(0), ..Span::default() }
+}
+
+fn ends_in_a_total(buffers: &[Buffer<Dim>]) -> bool {
+    let [others @ .., last] = buffers else { return false };
+    let name = last.name.as_deref().unwrap_or_default().to_lowercase();
+    let total = || others.iter().try_fold(0i64, |sum, other| sum.checked_add(other.size.as_constant()?));
+    (name.contains("total") || name == "sum") && others.len() > 2 && total().is_some_and(|total| last.size == total)
 }
 
 /// The line of `body`, from 1, on which a record starts. Its position is before the empty lines that were skipped.

@@ -64,6 +64,7 @@ fn a_bad_row_is_named_with_its_line() {
         ("d,0,1,\"pow(2,3)\"", "pow is not one of"),
         ("d,0,1", "buffer \"d\": the row has no size"),
         ("d,0,1,\"4\ne,0,1,4", "a double quote is opened, but not closed"),
+        ("Total,3,9,800", "the last row is the total of the others"),
         (",0,1,4", "the row has no id"),
         (&deep, "nested parentheses"),
     ] {
