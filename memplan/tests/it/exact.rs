@@ -60,7 +60,7 @@ fn compare_many(count: u64, mut generate: impl FnMut(&mut Rng) -> Problem) {
 
 #[test]
 fn minimum_matches_brute_force() {
-    compare_many(4000, |rng| (0..rng.usize(1..=8)).map(|_| small_buffer(rng)).collect());
+    compare_many(6000, |rng| (0..rng.usize(7..=9)).map(|_| small_buffer(rng)).collect());
 }
 
 #[test]
