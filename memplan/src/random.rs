@@ -1,7 +1,6 @@
 //! A seeded generator of our own, so that plans never change with a dependency's version.
 
 /// SplitMix64.
-
 pub(crate) struct Random(pub u64);
 
 impl Random {

@@ -32,7 +32,10 @@ fn can_complete(buffers: &[&Buffer], boundary: Option<usize>, capacity: usize, p
 fn brute_force_fits(problem: &Problem, capacity: usize) -> bool {
     let mut buffers: Vec<&Buffer> = problem.nodes().iter().flatten().collect();
     buffers.sort_by_key(|buffer| (buffer.fixed_offset.is_none(), buffer.lifetime.start));
-    can_complete(&buffers, problem.boundary(), capacity, &mut Vec::new())
+    // Enumeration is hopeless at showing that the live bytes exceed the capacity, so they are counted first.
+    let live_at = |step| buffers.iter().filter(|one| one.lifetime.contains(&step)).map(|one| one.size).sum::<usize>();
+    buffers.iter().all(|one| live_at(one.lifetime.start) <= capacity)
+        && can_complete(&buffers, problem.boundary(), capacity, &mut Vec::new())
 }
 
 /// Checks the proved minimum against brute force, and returns whether it took a search to find or to prove it.
@@ -60,7 +63,7 @@ fn compare_many(count: u64, mut generate: impl FnMut(&mut Rng) -> Problem) {
 
 #[test]
 fn minimum_matches_brute_force() {
-    compare_many(6000, |rng| (0..rng.usize(7..=9)).map(|_| small_buffer(rng)).collect());
+    compare_many(12_000, |rng| (0..rng.usize(7..=9)).map(|_| small_buffer(rng)).collect());
 }
 
 #[test]
