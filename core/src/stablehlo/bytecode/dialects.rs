@@ -71,7 +71,8 @@ const VHLO_TYPE_NAMES: &str = "i1 - bf16 f16 f32 f64 f8E4M3FN f8E5M2 function in
 
 /// The same for builtin types.
 const BUILTIN_TYPE_NAMES: &str = "- index function bf16 f16 f32 f64 f80 f128 - memref memref none - - - memref memref \
-    tensor<*x...> vector vector";
+    tensor<*x...> vector vector tf32 f8E5M2 f8E4M3 f8E4M3FN f8E5M2FNUZ f8E4M3FNUZ f8E4M3B11FNUZ f8E3M4 f4E2M1FN \
+    f6E2M3FN f6E3M2FN f8E8M0FNU";
 
 fn member<T>(entry: &mut Cursor, members: &[(&str, T)], first: usize) -> Result<Attr> {
     let number = entry.index()?;

@@ -5,7 +5,9 @@ use std::sync::{Barrier, Mutex};
 use vulkhlo_core::Result;
 use vulkhlo_core::collectives::Collectives;
 use vulkhlo_core::interpreter::{evaluate, run};
-use vulkhlo_core::ir::{Collective, CollectiveKind, Dim, GroupMode, Module, Op, SliceAxis, Tensor, TensorType};
+use vulkhlo_core::ir::{
+    Collective, CollectiveKind, Dim, Element, GroupMode, Module, Op, SliceAxis, Tensor, TensorType,
+};
 use vulkhlo_core::stablehlo::{Sharding, print, read_per_device, read_text};
 
 use super::{assert_close, fixture, module, runs};
@@ -99,6 +101,14 @@ fn read_plainly_a_sharded_module_takes_and_gives_whole_tensors() {
     for name in SHARDED {
         check_on_all(&module(name), |_| [whole.inputs.clone(), whole.results.clone()], name);
     }
+}
+
+#[test]
+fn shardings_alone_leave_a_program_for_one_device_in_every_type() {
+    let module = module("every_type.mlirbc");
+    assert_eq!(module.partitions, 1);
+    let elements: Vec<_> = module.entry().result_type().leaves().iter().map(|leaf| leaf.element).collect();
+    assert_eq!(elements, Element::ALL);
 }
 
 pub const COLLECTIVES: &str = r#"

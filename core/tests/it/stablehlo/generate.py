@@ -24,6 +24,9 @@ jax.config.update("jax_include_full_tracebacks_in_locations", False)
 jax.config.update("jax_hlo_source_file_canonicalization_regex", ".*/")
 FOLDER = Path("fixtures")
 MULTIPLE = ("mod(rows, 4) == 0", "rows >= 4")
+EVERY_TYPE = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64 complex64
+complex128 float8_e5m2 float8_e4m3 float8_e3m4 float8_e4m3fn float8_e4m3fnuz float8_e4m3b11fnuz float8_e5m2fnuz
+float8_e8m0fnu"""
 RANDOM = np.random.default_rng(0)
 TYPES = {"bool": "pred", "int32": "s32", "uint32": "u32", "uint8": "u8", "int8": "s8", "bfloat16": "bf16"}
 TYPES |= {"float16": "f16", "float32": "f32", "float64": "f64", "complex64": "c64"}
@@ -176,6 +179,12 @@ def main():
     inputs = floats(8, 4), floats(8)
     text = lowered("sharded", sharded(mesh), inputs, in_shardings=split[:2], out_shardings=(None, split[2]))
     write_bytecode("sharded.mlirbc", text, "1.25.3")
+
+    def in_every_type(a):
+        return [lax.with_sharding_constraint(a.astype(dtype), split[1]) for dtype in EVERY_TYPE.split()]
+
+    with jax.enable_x64():
+        write_bytecode("every_type.mlirbc", jax.jit(in_every_type).lower(floats(2)).as_text(), "1.25.3")
 
 
 if __name__ == "__main__":
