@@ -1,6 +1,8 @@
 //! The tests of the crate, in one binary.
 
 mod hlo;
+mod interpreter;
 mod ir;
 mod mutate;
 mod stablehlo;
+mod passes;

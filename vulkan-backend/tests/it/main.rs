@@ -1,5 +1,6 @@
 //! Tests of the back end on a Vulkan device.
 
 mod lowering;
+mod random_programs;
 mod runtime;
 mod scalar;

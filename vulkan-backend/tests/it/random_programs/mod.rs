@@ -1,0 +1,151 @@
+//! Seeded random programs must give the same results on Vulkan as in the interpreter.
+//!
+//! `VULKHLO_RANDOM_PROGRAMS` says how many to run, and `VULKHLO_RANDOM_SEED` which is the first. The seed also picks
+//! the device profile. A program that fails is shrunk, and printed as HLO text.
+
+mod arithmetic;
+mod contraction;
+mod control;
+mod generator;
+mod indexing;
+mod movement;
+mod reduction;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use generator::{Program, Recipe};
+use vulkhlo_core::collectives::Alone;
+use vulkhlo_core::ir::{Element, Tensor};
+use vulkhlo_core::{Result, interpreter, passes};
+use vulkhlo_vulkan::{Device, DeviceBuffer, DeviceOptions, Executable, ForcedProfile, Input};
+
+const QUICK_SHARE: u64 = 150;
+const MAX_FAILURES: usize = 5;
+/// Each with whether it has `f64`.
+const PROFILES: [(Option<ForcedProfile>, bool); 5] = [
+    (None, true),
+    (Some(ForcedProfile::Discrete), true),
+    (None, true),
+    (Some(ForcedProfile::Apple), false),
+    (Some(ForcedProfile::Android), false),
+];
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|value| value.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}
+
+/// The recipes to run, each with the index of its profile.
+fn recipes() -> impl Iterator<Item = (Recipe, usize)> {
+    let first = setting("VULKHLO_RANDOM_SEED").unwrap_or(0);
+    (first..first + setting("VULKHLO_RANDOM_PROGRAMS").unwrap_or(QUICK_SHARE)).map(|seed| {
+        let profile = seed as usize % PROFILES.len();
+        (Recipe::new(seed, PROFILES[profile].1), profile)
+    })
+}
+
+#[test]
+fn vulkan_agrees_with_the_interpreter() {
+    let devices = PROFILES.map(|(profile, _)| {
+        let mut options = DeviceOptions::from_env().unwrap();
+        (options.profile, options.cache_dir) = (profile, None);
+        Device::open_with(0, &options).unwrap()
+    });
+    check_all(|program, profile| run_on_device(&devices[profile], program));
+}
+
+#[test]
+fn lowering_changes_no_result() {
+    check_all(|program, _| {
+        let lowered = passes::lower(&program.module)?;
+        vulkhlo_core::ir::verify(&lowered)?;
+        Ok(vec![interpreter::run(&lowered, program.inputs.clone(), &mut Alone)?])
+    });
+}
+
+/// Runs twice: on borrowed inputs, which must stay as they are, and then on the same ones donated.
+fn run_on_device(device: &Device, program: &Program) -> Result<Vec<Vec<Tensor>>> {
+    let executable = Executable::compile(device, &program.module)?;
+    let inputs = program.inputs.iter().map(|input| DeviceBuffer::from_tensor(device, input));
+    let inputs = inputs.collect::<Result<Vec<_>>>()?;
+    let download = |outputs: Vec<DeviceBuffer>| outputs.iter().map(DeviceBuffer::to_tensor).collect::<Result<_>>();
+    let first = download(executable.execute(&inputs, &mut Alone)?)?;
+    Ok(vec![first, download(executable.execute(inputs.into_iter().map(Input::Donated), &mut Alone)?)?])
+}
+
+/// `run` gives the outputs of one or more runs of a program, under the profile with the given index.
+fn check_all(run: impl Fn(&Program, usize) -> Result<Vec<Vec<Tensor>>>) {
+    let mut failed = Vec::new();
+    for (recipe, profile) in recipes() {
+        if recipe.seed % 100 == 0 {
+            eprintln!("at seed {}", recipe.seed);
+        }
+        let fault = |program: &Program| find_fault(program, || run(program, profile));
+        if let Some(first) = fault(&recipe.cook()) {
+            let (program, fault) = shrink(recipe.clone(), first, fault);
+            let inputs: Vec<_> = program.inputs.iter().map(|input| input.ty().to_string()).collect();
+            let (seed, profile) = (recipe.seed, PROFILES[profile].0);
+            eprintln!("// seed {seed}, profile {profile:?}, inputs {inputs:?}\n// {fault:?}\n{}", program.module);
+            failed.push(seed);
+        }
+        if failed.len() == MAX_FAILURES {
+            break;
+        }
+    }
+    assert!(failed.is_empty(), "the programs of these seeds failed: {failed:?}");
+}
+
+#[derive(Debug)]
+#[expect(dead_code, reason = "the fields are there to be printed")]
+enum Fault {
+    Panic,
+    Refusal(vulkhlo_core::Error),
+    Difference { run: usize, output: usize, what: String },
+}
+
+fn find_fault(program: &Program, run: impl Fn() -> Result<Vec<Vec<Tensor>>>) -> Option<Fault> {
+    let expected = interpreter::run(&program.module, program.inputs.clone(), &mut Alone).unwrap();
+    let runs = match catch_unwind(AssertUnwindSafe(run)) {
+        Err(_) => return Some(Fault::Panic),
+        Ok(Err(error)) => return Some(Fault::Refusal(error)),
+        Ok(Ok(runs)) => runs,
+    };
+    runs.iter().enumerate().find_map(|(run, found)| {
+        assert_eq!(found.len(), expected.len());
+        let mut differences = found.iter().zip(&expected).map(|(found, expected)| difference(found, expected));
+        differences.by_ref().enumerate().find_map(|(output, what)| Some(Fault::Difference { run, output, what: what? }))
+    })
+}
+
+/// Results must be equal, but for the sign of zero.
+fn difference(found: &Tensor, expected: &Tensor) -> Option<String> {
+    if found == expected {
+        return None;
+    }
+    if found.ty() != expected.ty() {
+        return Some(format!("{} in place of {}", found.ty(), expected.ty()));
+    }
+    let values = |tensor| interpreter::convert(tensor, Element::F64).unwrap().data::<f64>().to_vec();
+    let (a, b) = (values(found), values(expected));
+    let wrong: Vec<_> = (0..a.len()).filter(|&index| a[index] != b[index]).collect();
+    match wrong.first() {
+        Some(&i) => Some(format!("{} of {} differ; [{i}] is {}, not {}", wrong.len(), a.len(), a[i], b[i])),
+        None => (!found.element().is_float()).then(|| "the low bits differ".into()),
+    }
+}
+
+/// Leaves out steps, and makes sizes smaller, for as long as the same kind of fault remains.
+fn shrink(mut recipe: Recipe, mut fault: Fault, find: impl Fn(&Program) -> Option<Fault>) -> (Program, Fault) {
+    loop {
+        let mut shrunk = false;
+        for simplify in recipe.simplifications() {
+            let simpler = simplify(&recipe);
+            let same_kind = |other: &Fault| std::mem::discriminant(other) == std::mem::discriminant(&fault);
+            if let Some(other) = find(&simpler.cook()).filter(same_kind) {
+                (recipe, fault, shrunk) = (simpler, other, true);
+            }
+        }
+        if !shrunk {
+            return (recipe.cook(), fault);
+        }
+    }
+}
