@@ -177,6 +177,9 @@ fn atanh(z: Complex64) -> Complex64 {
     if z.norm() > 1e100 {
         return Complex64::new(divide(Complex64::ONE, z).re, std::f64::consts::FRAC_PI_2.copysign(y));
     }
-    let real = (4.0 * x / ((1.0 - x).powi(2) + y * y)).ln_1p() / 4.0;
+    let real = match (1.0 - x).hypot(y) {
+        to_pole @ ..0.01 => ((1.0 + x).hypot(y).ln() - to_pole.ln()) / 2.0,
+        to_pole => (4.0 * x / to_pole.powi(2)).ln_1p() / 4.0,
+    };
     Complex64::new(real.copysign(z.re), (2.0 * y).atan2((1.0 - x) * (1.0 + x) - y * y) / 2.0)
 }

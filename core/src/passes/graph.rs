@@ -95,7 +95,7 @@ impl Graph {
         };
         let ids: Vec<_> = operands.iter().map(|operand| operand.id).collect();
         // Each loop and branch has its own tuples, so that members can be dropped from one alone.
-        if matches!(op, Op::Parameter { .. } | Op::Tuple) || self.has_effects(&op) {
+        if matches!(op, Op::Parameter { .. } | Op::Tuple | Op::OptimizationBarrier) || self.has_effects(&op) {
             return self.push(op, ids, ty);
         }
         let hash = hash([(&op, &ids)]);

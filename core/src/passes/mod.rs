@@ -1,5 +1,6 @@
 //! Rewrites of whole modules. Each pass walks the old module and builds a new one, simplifying as it builds.
 
+mod barriers;
 pub(crate) mod chlo;
 mod complex;
 mod counted;
@@ -53,7 +54,9 @@ pub fn lower(module: &Module) -> Result<Module> {
 
 fn optimize(flat: &Module) -> Result<Module> {
     let specialized = rebuild(flat, &specialize::Specialize::new(flat))?;
-    rebuild(&specialized, &prune::Prune::new(&specialized))
+    let mut pruned = rebuild(&specialized, &prune::Prune::new(&specialized))?;
+    pruned.computations.iter_mut().for_each(barriers::remove);
+    Ok(pruned)
 }
 
 fn check_scalar_functions(module: &Module) -> Result<()> {

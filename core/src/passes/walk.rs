@@ -2,12 +2,13 @@
 
 use std::cell::Cell;
 
+use super::barriers;
 use super::graph::Graph;
 use super::tree::{Tree, Value, leaves};
 use super::value::Val;
 use crate::Result;
 use crate::interpreter::number::Number;
-use crate::ir::{CompId, Element, Instr, InstrId, Module, Op, TensorType};
+use crate::ir::{CompId, Element, Instr, InstrId, Module, Op, TensorType, Type};
 
 /// An instruction of the old module.
 #[derive(Clone, Copy)]
@@ -99,7 +100,10 @@ impl<'m, 'g> Scope<'m, 'g> {
         let op = match &instr.op {
             Op::Tuple => return Ok(Tree::Node(operands.into())),
             Op::GetTupleElement(index) => return Ok(operands[0].member(*index)),
-            Op::Copy | Op::OptimizationBarrier => return Ok(operands[0].clone()),
+            Op::Copy => return Ok(operands[0].clone()),
+            Op::OptimizationBarrier => {
+                return Ok(operands[0].with_leaves(&mut operands[0].leaves().into_iter().map(barriers::guard)));
+            }
             Op::AfterAll => return Ok(Tree::empty()),
             Op::Call(callee) => return self.inline(*callee, operands),
             Op::Map { function } => return self.map(&instr.op, *function, operands),
@@ -110,9 +114,7 @@ impl<'m, 'g> Scope<'m, 'g> {
                 return self.with_functions(&instr.op, &operands[..operands.len() / 2], operands);
             }
             Op::Sort { .. } => return self.with_functions(&instr.op, operands, operands),
-            Op::Callback { id, ty } => {
-                Op::Callback { id: *id, ty: crate::ir::Type::tuple(ty.leaves().into_iter().cloned()) }
-            }
+            Op::Callback { id, ty } => Op::Callback { id: *id, ty: Type::tuple(ty.leaves().into_iter().cloned()) },
             op => op.clone(),
         };
         Ok(Tree::of_type(&instr.ty, &mut self.graph.add(op, &leaves(operands)).members().into_iter()))

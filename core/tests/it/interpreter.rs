@@ -38,7 +38,8 @@ fn conversions_saturate_and_round_once() {
     // Just above a tie in `f32`, and exactly a tie after rounding to `f64`.
     let above_tie = (1u64 << 60) + (1 << 36) + 1;
     check("", &format!("x = u64[] constant({above_tie}); y = f32[] convert(x)"), &[2f64.powi(60) + 2f64.powi(37)]);
-    let reduced = "x = f32[4] constant({1.125, 1.375, 65536, 1e-6}); y = reduce-precision(x), exponent_bits=5, mantissa_bits=2";
+    let reduced =
+        "x = f32[4] constant({1.125, 1.375, 65536, 1e-6}); y = reduce-precision(x), exponent_bits=5, mantissa_bits=2";
     check("", reduced, &[1.0, 1.5, INF, 0.0]);
 }
 
@@ -85,15 +86,16 @@ fn a_long_narrow_sum_does_not_stall() {
 
 #[test]
 fn an_update_leaves_a_value_that_is_read_later() {
-    let main = "x = f32[2] iota(), iota_dimension=0; p = tuple(x); a = get-tuple-element(p), index=0;
-                u = f32[1] constant({7}); i = s32[] constant(5); y = dynamic-update-slice(a, u, i); t = tuple(y, p)";
+    let main = "x = f32[2] iota(), iota_dimension=0; p = (f32[2]) tuple(x); a = get-tuple-element(p), index=0;
+                u = f32[1] constant({7}); i = s32[] constant(5); y = dynamic-update-slice(a, u, i); t = (f32[2], (f32[2])) tuple(y, p)";
     check("", main, &[0.0, 7.0, 0.0, 1.0]);
 }
 
 #[test]
 fn transforms_match_their_definition() {
     for n in [1, 6, 8, 13] {
-        let module = read(&format!("main {{ z = c128[{n}] parameter(0)\n y = fft(z), fft_type=FFT, fft_length={{{n}}} }}"));
+        let module =
+            read(&format!("main {{ z = c128[{n}] parameter(0)\n y = fft(z), fft_type=FFT, fft_length={{{n}}} }}"));
         let last_is_one: Vec<_> = (0..2 * n).map(|index| f64::from(index == 2 * n - 2)).collect();
         let angles = (0..n).map(|k| std::f64::consts::TAU * k as f64 / n as f64);
         let expected = tensor(Element::C128, &[n], &angles.flat_map(|a| [a.cos(), a.sin()]).collect::<Vec<_>>());

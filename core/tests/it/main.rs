@@ -4,5 +4,5 @@ mod hlo;
 mod interpreter;
 mod ir;
 mod mutate;
-mod stablehlo;
 mod passes;
+mod stablehlo;

@@ -136,7 +136,9 @@ fn acos(z: Z) -> Z {
 fn atanh(z: Z) -> Z {
     let (x, y) = (z.re.abs(), z.im);
     let gap = -x + 1.0;
-    let re = (x * 4.0 / (gap * gap + y * y)).log1p() * 0.25;
+    let [to_pole, to_other_pole] = [gap, x + 1.0].map(|re| Z { re, im: y }.abs());
+    let near_pole = (to_other_pole.log() - to_pole.log()) * 0.5;
+    let re = ((x * 4.0 / (gap * gap + y * y)).log1p() * 0.25).unless(to_pole.less(0.01), near_pole);
     let near = Z { re: times_sign(re, z.re), im: (y * 2.0).atan2(gap * (x + 1.0) - y * y) * 0.5 };
     let far = Z { re: (z.like(1.0) / z).re, im: times_sign(z.like(FRAC_PI_2).re, y) };
     near.unless(z.abs().greater(1e17), far)

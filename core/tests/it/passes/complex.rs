@@ -42,8 +42,13 @@ fn unary_functions_are_accurate() {
 #[test]
 fn binary_functions_are_accurate() {
     for op in BinaryOp::ALL.iter().filter(|op| op.classes().contains(&Class::Complex)) {
-        let points = grid(if *op == BinaryOp::Divide { &[0.0, 1e-18, 0.7, 1e19, f64::INFINITY] } else { &[0.0, 0.4, 1.0, 2.5] });
-        let left = points.chunks(2).flat_map(|point| point.repeat(points.len() / 2)).collect();
-        check(&format!("{}(x0, x1)", op.name()), &[left, points.repeat(points.len() / 2)], 3e-6);
+        let [left, right] = match op {
+            BinaryOp::Divide => [(); 2].map(|()| grid(&[0.0, 1e-18, 0.7, 1e19, f64::INFINITY])),
+            // These stay off its branch cuts, where rounding picks the side.
+            BinaryOp::Atan2 => [grid(&[0.4, 2.5]), vec![0.9, 0.2, -2.2, 0.7, -0.3, -1.9]],
+            _ => [(); 2].map(|()| grid(&[0.0, 0.4, 1.0, 2.5])),
+        };
+        let each_left = left.chunks(2).flat_map(|point| point.repeat(right.len() / 2)).collect();
+        check(&format!("{}(x0, x1)", op.name()), &[each_left, right.repeat(left.len() / 2)], 3e-6);
     }
 }

@@ -35,14 +35,14 @@ fn unread_and_repeated_collectives_stay() {
     let module = read(
         "sum { a = f32[] parameter(0)\n b = f32[] parameter(1)\n c = add(a, b) }
          small { x = f32[] parameter(0)\n limit = f32[] constant(100)\n c = compare(x, limit), direction=LT }
-         square { x = f32[] parameter(0)\n unread = all-reduce(x), to_apply=sum\n y = multiply(x, x) }
+         square { x = f32[] parameter(0)\n unread = f32[] all-reduce(x), to_apply=sum\n y = multiply(x, x) }
          main {
            x = f32[] parameter(0)
-           first = all-reduce(x), to_apply=sum
-           again = all-reduce(x), to_apply=sum
+           first = f32[] all-reduce(x), to_apply=sum
+           again = f32[] all-reduce(x), to_apply=sum
            unread = while(x), condition=small, body=square
            n = negate(x)
-           last = all-reduce(n), to_apply=sum
+           last = f32[] all-reduce(n), to_apply=sum
            result = copy(x)
          }",
     );

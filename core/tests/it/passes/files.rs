@@ -2,12 +2,12 @@
 //!
 //! - `// OPS: add=1 while=0`: how often these ops stand in the rewritten module;
 //! - `// CHECK: text`: the rewritten module, as printed, has this text;
-//! - `// SIZES: n=3`: values for the symbols;
+//! - `// SYMBOLS: n=3`: every size of 3 becomes the symbol `n`, and is 3 again in the inputs;
 //! - `// ERROR: 1e-6`: how far results may move, relative to their largest element. Otherwise no bit may change.
 
-use vulkhlo_core::{SymbolValues, ir, passes};
+use vulkhlo_core::{ir, passes};
 
-use super::{error, lower, random_inputs, read, run, run_lowered};
+use super::{error, lower, random_inputs, read, run, run_lowered, with_symbol};
 
 fn directives<'a>(case: &'a str, name: &'a str) -> impl Iterator<Item = &'a str> {
     case.lines().filter_map(move |line| line.strip_prefix("// ")?.strip_prefix(name)?.strip_prefix(": "))
@@ -23,7 +23,9 @@ fn check(file: &str, lowers: bool) {
     assert!(!cases.is_empty());
     for (name, case) in cases {
         println!("{name}");
-        let module = read(case);
+        let inputs = random_inputs(&read(case));
+        let module =
+            settings(case, "SYMBOLS").fold(read(case), |module, (name, size)| with_symbol(&module, name, size));
         let rewritten = if lowers { lower(&module) } else { passes::simplify(&module).unwrap() };
         ir::verify(&rewritten).unwrap();
         for (op, count) in settings(case, "OPS") {
@@ -34,8 +36,6 @@ fn check(file: &str, lowers: bool) {
             assert!(rewritten.to_string().contains(text), "{name}: no {text} in\n{rewritten}");
         }
 
-        let symbols = settings(case, "SIZES").fold(SymbolValues::default(), |all, (n, value)| all.with(n, value as i64));
-        let inputs = random_inputs(&module, &symbols);
         let found = if lowers { run_lowered(&module, &rewritten, &inputs) } else { run(&rewritten, &inputs) };
         let expected = run(&module, &inputs);
         let Some(limit) = directives(case, "ERROR").next().map(|limit| limit.parse().unwrap()) else {
@@ -82,7 +82,7 @@ fn fourier_transforms_of_many_lengths() {
                b = fft(z), fft_type=IFFT, fft_length={{{n}}}
                c = fft(x), fft_type=RFFT, fft_length={{{n}}}
                d = fft(h), fft_type=IRFFT, fft_length={{{n}}}
-               t = tuple(a, b, c, d)
+               t = (c64[{n}], c64[{n}], c64[{half}], f32[{n}]) tuple(a, b, c, d)
              }}"
         );
         check(&case, true);
@@ -91,9 +91,13 @@ fn fourier_transforms_of_many_lengths() {
 
 #[test]
 fn bit_generators_of_many_shapes() {
-    for (algorithm, state) in [("three_fry", "u64[2]"), ("philox", "u64[2]"), ("philox", "u64[3]"), ("default", "u32[4]")] {
+    for (algorithm, state) in
+        [("three_fry", "u64[2]"), ("philox", "u64[2]"), ("philox", "u64[3]"), ("default", "u32[4]")]
+    {
         for ty in ["u32[]", "u32[7]", "u32[3,4,5]", "u32[3,7,5]", "u64[3,3]", "u8[5,3]", "u16[2]", "u32[0]"] {
-            let text = format!("s = {state} parameter(0)\n r = ({state}, {ty}) rng-bit-generator(s), algorithm=rng_{algorithm}");
+            let text = format!(
+                "s = {state} parameter(0)\n r = ({state}, {ty}) rng-bit-generator(s), algorithm=rng_{algorithm}"
+            );
             check(&format!("// CASE: {algorithm} {state} {ty}\nmain {{ {text} }}"), true);
         }
     }
@@ -108,5 +112,5 @@ fn a_loop_in_a_reducer_is_refused_by_name() {
          main { x = f32[4] parameter(0)\n z = f32[] constant(0)\n r = reduce(x, z), dimensions={0}, to_apply=f }",
     );
     let message = passes::lower(&module).unwrap_err().to_string();
-    assert!(message.starts_with("test.hlo:3:") && message.contains("while is not supported"), "{message}");
+    assert!(message.starts_with("test.hlo:9:") && message.contains("while is not supported"), "{message}");
 }

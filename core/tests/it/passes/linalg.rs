@@ -1,6 +1,5 @@
 //! Factorizations must give their matrix back, in the interpreter and decomposed.
 
-use vulkhlo_core::SymbolValues;
 use vulkhlo_core::ir::{Element, Tensor};
 
 use super::{error, lower, random_inputs, read, run, run_lowered, tensor, values};
@@ -12,7 +11,9 @@ const PRODUCT: &str = "lhs_batch_dims={0}, rhs_batch_dims={0}, lhs_contracting_d
 fn adjoint(name: &str, element: &str) -> String {
     let x = format!("{name}_t = transpose({name}), dimensions={{0,2,1}}\n");
     match element.starts_with('c') {
-        true => format!("{x} {name}_r = real({name}_t)\n {name}_i = imag({name}_t)\n {name}_n = negate({name}_i)\n {name}_h = complex({name}_r, {name}_n)\n"),
+        true => format!(
+            "{x} {name}_r = real({name}_t)\n {name}_i = imag({name}_t)\n {name}_n = negate({name}_i)\n {name}_h = complex({name}_r, {name}_n)\n"
+        ),
         false => format!("{x} {name}_h = copy({name}_t)\n"),
     }
 }
@@ -20,11 +21,15 @@ fn adjoint(name: &str, element: &str) -> String {
 /// The module's results come in pairs that must be close. Gives the results of both ways to run it.
 fn check_pairs(text: &str, pairs: usize, limit: f64) -> [Vec<Tensor>; 2] {
     let module = read(text);
-    let inputs = random_inputs(&module, &SymbolValues::default());
+    let inputs = random_inputs(&module);
     let runs = [run(&module, &inputs), run_lowered(&module, &lower(&module), &inputs)];
     for (way, results) in runs.iter().enumerate() {
         for pair in results.chunks(2).take(pairs) {
-            assert!(error(&pair[0], &pair[1]) <= limit, "way {way} is off by {:e} in {text}", error(&pair[0], &pair[1]));
+            assert!(
+                error(&pair[0], &pair[1]) <= limit,
+                "way {way} is off by {:e} in {text}",
+                error(&pair[0], &pair[1])
+            );
         }
     }
     runs
@@ -45,7 +50,7 @@ fn eigenvectors_diagonalize() {
                  scales = {matrix} convert(spread)
                  scaled = multiply(v, scales)
                  {} back = {matrix} dot(scaled, v_h), {PRODUCT}
-                 t = tuple(back, a, w)
+                 t = ({matrix}, {matrix}, {real}[2,{n}]) tuple(back, a, w)
                }}"#,
             adjoint("x", element),
             adjoint("v", element),
@@ -58,7 +63,9 @@ fn eigenvectors_diagonalize() {
 
 #[test]
 fn reflectors_times_r_give_the_matrix() {
-    for ((element, _, limit), [m, n]) in TYPES.into_iter().flat_map(|ty| [[1, 1], [4, 4], [7, 3]].map(|size| (ty, size))) {
+    for ((element, _, limit), [m, n]) in
+        TYPES.into_iter().flat_map(|ty| [[1, 1], [4, 4], [7, 3]].map(|size| (ty, size)))
+    {
         let (matrix, square) = (format!("{element}[2,{m},{n}]"), format!("[2,{n},{n}]"));
         let text = format!(
             r#"main {{
@@ -74,7 +81,7 @@ fn reflectors_times_r_give_the_matrix() {
                  zero = subtract(top, top)
                  r = select(upper, top, zero)
                  back = {matrix} dot(q, r), {PRODUCT}
-                 t = tuple(back, a, packed, taus)
+                 t = ({matrix}, {matrix}, {matrix}, {element}[2,{n}]) tuple(back, a, packed, taus)
                }}"#
         );
         let [plain, decomposed] = check_pairs(&text, 1, limit);
@@ -95,7 +102,7 @@ fn solves_with_a_cholesky_factor_invert_the_matrix() {
                y = triangular-solve(f, b), left_side=true, lower={lower}, transpose_a={first}
                z = triangular-solve(f, y), left_side=true, lower={lower}, transpose_a={second}
                back = {element}[2,5,3] dot(a, z), {PRODUCT}
-               t = tuple(back, b)
+               t = ({element}[2,5,3], {element}[2,5,3]) tuple(back, b)
              }}",
             adjoint("x", element)
         );
@@ -112,12 +119,14 @@ fn special_matrices() {
              q = (f32[5,2,2], f32[5,2]) custom-call(a), custom_call_target="Qr"
              e = (f32[5,2,2], f32[5,2]) custom-call(a), custom_call_target="Eigh", backend_config="1,1,100,1e-6"
              w = get-tuple-element(e), index=1
-             t = tuple(c, q, w)
+             t = (f32[5,2,2], (f32[5,2,2], f32[5,2]), f32[5,2]) tuple(c, q, w)
            }"#,
     );
     let lowered = lower(&module);
     // Zero, diagonal, indefinite, and with squares that overflow or vanish.
-    for matrix in [[0.0; 4], [4.0, 0.0, 0.0, 1.0], [1.0, 2.0, 2.0, 1.0], [4e30, 1e30, 1e30, 3e30], [4e-30, 1e-30, 1e-30, 3e-30]] {
+    for matrix in
+        [[0.0; 4], [4.0, 0.0, 0.0, 1.0], [1.0, 2.0, 2.0, 1.0], [4e30, 1e30, 1e30, 3e30], [4e-30, 1e-30, 1e-30, 3e-30]]
+    {
         let inputs = [tensor(Element::F32, &[5, 2, 2], &matrix.repeat(5))];
         for (found, expected) in run(&lowered, &inputs).iter().zip(run(&module, &inputs)) {
             assert!(error(found, &expected) <= 1e-6, "{matrix:?} gives {:?}", values(found));

@@ -9,10 +9,28 @@ mod linalg;
 use vulkhlo_core::collectives::Alone;
 use vulkhlo_core::interpreter::{self, convert};
 use vulkhlo_core::ir::{self, Element, Module, Op, Tensor, Type};
-use vulkhlo_core::{SymbolValues, hlo, passes};
+use vulkhlo_core::{Dim, hlo, passes};
 
 pub fn read(text: &str) -> Module {
     hlo::read_text(text, "test.hlo").unwrap()
+}
+
+/// The module with a symbol in place of each size, and each `s32` constant, that equals `size`.
+fn with_symbol(module: &Module, name: &str, size: usize) -> Module {
+    let (symbol, constant) = (Dim::symbol(name), Op::Constant(tensor(Element::S32, &[], &[size as f64])));
+    let mut computations = Vec::new();
+    for computation in &module.computations {
+        let mut builder = ir::Builder::new(computation.name.clone());
+        for instr in &computation.instrs {
+            let op = match &instr.op {
+                op if *op == constant => Op::DimValue { dim: symbol.clone(), element: Element::S32 },
+                op => op.map_dims(|dim| if *dim == size as i64 { symbol.clone() } else { dim.clone() }),
+            };
+            builder.push(op, &instr.operands, &computations).unwrap();
+        }
+        computations.push(builder.finish(computation.root).unwrap());
+    }
+    Module::new("symbolic", computations).checked().unwrap()
 }
 
 pub fn run(module: &Module, inputs: &[Tensor]) -> Vec<Tensor> {
@@ -31,12 +49,13 @@ pub fn values(tensor: &Tensor) -> Vec<[f64; 2]> {
 }
 
 /// Floats from -2 to 2, and integers of any size.
-fn random_inputs(module: &Module, symbols: &SymbolValues) -> Vec<Tensor> {
+fn random_inputs(module: &Module) -> Vec<Tensor> {
     let mut rng = fastrand::Rng::with_seed(7);
     let random = |ty: &ir::TensorType| {
-        let dims = ty.eval(symbols).unwrap();
+        let dims = ty.constant_dims().unwrap();
         let count = dims.iter().product::<usize>() * if ty.element.is_complex() { 2 } else { 1 };
-        let words: Vec<_> = (0..count).map(|_| rng.i64(..) >> if ty.element == Element::Pred { 63 } else { 0 }).collect();
+        let words: Vec<_> =
+            (0..count).map(|_| rng.i64(..) >> if ty.element == Element::Pred { 63 } else { 0 }).collect();
         if ty.element.is_float() || ty.element.is_complex() {
             tensor(ty.element, &dims, &words.iter().map(|&word| word as f64 / 2f64.powi(62)).collect::<Vec<_>>())
         } else {
@@ -51,7 +70,8 @@ fn lower(module: &Module) -> Module {
     let lowered = passes::lower(module).unwrap();
     ir::verify(&lowered).unwrap();
     for instr in lowered.computations.iter().flat_map(|computation| &computation.instrs) {
-        let gone = "call map copy opt-barrier after-all fft cholesky triangular-solve rng rng-bit-generator topk real imag";
+        let gone =
+            "call map copy opt-barrier after-all fft cholesky triangular-solve rng rng-bit-generator topk real imag";
         assert!(gone.split(' ').all(|name| name != instr.op.name()), "{} is left in\n{lowered}", instr.op.name());
         assert!(!matches!(instr.op, Op::Qr | Op::HouseholderProduct | Op::Eigh { .. }));
         assert!(instr.ty.leaves().iter().all(|ty| !ty.element.is_complex()));
@@ -71,7 +91,8 @@ fn run_lowered(original: &Module, lowered: &Module, inputs: &[Tensor]) -> Vec<Te
     let results = run(lowered, &inputs.iter().map(split).collect::<Vec<_>>());
     let types = original.entry().result_type().leaves();
     assert_eq!(results.len(), types.len());
-    let join = |(result, ty): (&Tensor, &ir::TensorType)| result.reinterpret(ty.element, result.dims()[..ty.rank()].to_vec());
+    let join =
+        |(result, ty): (&Tensor, &ir::TensorType)| result.reinterpret(ty.element, result.dims()[..ty.rank()].to_vec());
     results.iter().zip(types).map(|pair| join(pair).unwrap()).collect()
 }
 
