@@ -1,10 +1,13 @@
 //! The project's chores, as `cargo xtask TASK`. Whatever a task needs and the machine lacks goes under `target/tools`.
 
+mod bench_comm;
 mod driver;
+mod mpi;
 mod packages;
 mod probe;
 mod shell;
 mod tasks;
+mod train;
 
 use std::process::ExitCode;
 
@@ -16,8 +19,11 @@ Usage: cargo xtask TASK [--mesa VERSION] [ARGUMENT...]
 
   demo                 Train a small network on Vulkan, and check it against the interpreter
   gpt2 [ARGUMENT...]   Generate text with GPT-2; see `cargo xtask gpt2 --help`
+  train [ARGUMENT...]  Train a classifier on several ranks; see `cargo xtask train --help`
   test [ARGUMENT...]   Run the tests under the validation layers, and spirv-val on their kernels
   bench [FILTER]       Run the criterion benchmarks
+  bench comm [RANKS]   Time all-reduce on each back end, beside Open MPI
+  mpi openmpi|mpich    Fetch that MPI, and print the path of its mpirun
   fuzz [SECONDS] [FILTER]
                        Feed each reader mutated files, for 600 seconds or as long as given
   exec COMMAND...      Run any command with the driver that the other tasks use
@@ -36,7 +42,10 @@ fn main() -> ExitCode {
     let result = match (task, rest) {
         ("demo", []) => tasks::demo(mesa),
         ("gpt2", _) => tasks::gpt2(mesa, rest),
-        ("test", _) => tasks::test(mesa, rest),
+        ("test", _) => tasks::test(mesa, rest).and_then(|()| mpi::test(rest)),
+        ("train", _) => train::run(mesa, rest),
+        ("mpi", [name]) => mpi::print_launcher(name),
+        ("bench", ["comm", rest @ ..]) => bench_comm::run(rest),
         ("bench", _) => tasks::bench(mesa, rest),
         ("fuzz", _) => tasks::fuzz(rest),
         ("exec", [program, rest @ ..]) => tasks::exec(mesa, program, rest),

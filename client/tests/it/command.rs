@@ -239,3 +239,51 @@ fn output_goes_through_links_and_into_devices() {
     scratch.assert_holds_the_results("real.npz");
     assert!(scratch.run("run module.hlo -i in.npz -o /dev/stdout --device interpreter", 0).stdout.starts_with("PK"));
 }
+
+const SUM_OVER_RANKS: &str = "HloModule total
+add {
+  a = f32[] parameter(0)
+  b = f32[] parameter(1)
+  ROOT sum = f32[] add(a, b)
+}
+ENTRY main {
+  x = f32[2] parameter(0)
+  total = f32[2] all-reduce(x), to_apply=add
+  ROOT rest = f32[2] subtract(total, x)
+}";
+
+#[test]
+fn ranks_take_and_give_the_entries_of_a_leading_axis() {
+    let scratch = Scratch::new();
+    fs::write(scratch.path("module.hlo"), SUM_OVER_RANKS).unwrap();
+    scratch.save("x.npy", &[("", counting(&[3, 2]))]);
+    for comm in ["threads", "processes"] {
+        scratch.run(&format!("run module.hlo -i x.npy -o {comm}.npy --ranks 3 --comm {comm}"), 0);
+        let result = Literal::read_npy(scratch.path(&format!("{comm}.npy")), &()).unwrap();
+        assert_close(&result, &array(&[3, 2], &[8f32, 10.0, 6.0, 8.0, 4.0, 6.0]));
+    }
+    let printed = scratch.run("run module.hlo -i x.npy -o out.npy --ranks 2 --comm processes", 1);
+    assert_mentions(&printed.stderr, &["expects f32[2] on each of 2 ranks, but the input is f32[3,2]", "numpy.stack"]);
+    let printed = finish(
+        scratch
+            .command("run module.hlo -i x.npy -o out.npy --ranks 3 --comm mpi")
+            .env("PATH", "")
+            .env_remove("VULKHLO_MPIRUN"),
+        1,
+    );
+    assert_mentions(&printed.stderr, &["no `mpirun`", "install Open MPI or MPICH"]);
+    for usage in ["--ranks 0", "--ranks 2 --comm pigeons", "--comm processes"] {
+        scratch.run(&format!("run module.hlo -i x.npy -o out.npy {usage}"), 2);
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn launch_labels_output_and_names_the_rank_that_fails() {
+    let launch =
+        |script: &str, code| finish(Scratch::new().command("launch -n 2 -- sh -c").current_dir("/").arg(script), code);
+    let printed = launch("echo $RANK of $WORLD_SIZE; echo note >&2", 0);
+    assert_mentions(&printed.stdout, &["[rank 0] 0 of 2\n", "[rank 1] 1 of 2\n"]);
+    assert_mentions(&printed.stderr, &["[rank 1] note\n"]);
+    assert_mentions(&launch("[ $RANK = 0 ] && sleep 600; exit 7", 1).stderr, &["rank 1 failed (exit status: 7)"]);
+}

@@ -4,6 +4,8 @@ mod builder;
 #[cfg(feature = "cli")]
 mod command;
 mod execution;
+mod replicas;
 mod sizes;
 mod support;
 mod tensor_files;
+mod trainer;

@@ -102,12 +102,14 @@ impl Launcher {
         };
         let mut command = Command::new(mpirun);
         command.args(["-n", &self.ranks.to_string()]).arg(&self.program).env_remove("VULKHLO_LAUNCHED");
-        // Open MPI would refuse more ranks than cores, tie each rank to one core, and refuse the root of a container.
+        // Open MPI would refuse more ranks than cores, tie each rank to one core, refuse the root of a container, and
+        // open the network for ranks that have no use for it.
         for (name, value) in [
             ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
             ("OMPI_MCA_hwloc_base_binding_policy", "none"),
             ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
             ("PRTE_MCA_hwloc_default_binding_policy", "none"),
+            ("OMPI_MCA_btl", "^tcp"),
             ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
             ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
         ] {

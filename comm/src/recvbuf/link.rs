@@ -47,6 +47,12 @@ pub(crate) fn serve(config: &Config, own_ip: IpAddr, card: &mut Card) -> Result<
     Ok(server)
 }
 
+/// tonic allocates buffers for each call. glibc would hand their pages back to the kernel between frames, and faulting
+/// them in again costs a third of a transfer's time. It keeps twice the largest block that it has seen freed.
+fn keep_freed_frames_mapped() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(4 * WINDOW * FRAME_BYTES)));
+}
+
 pub(crate) struct Link {
     rank: usize,
     peers: HashMap<usize, Peer>,
@@ -105,6 +111,7 @@ impl Link {
         far: &[usize],
         wake_rank: impl Fn() + Send + Sync + 'static,
     ) -> Result<Self> {
+        keep_freed_frames_mapped();
         let (hub_ip, _) = member.ips();
         let peer = |&rank: &usize| {
             let Card { ip, port, incarnation, .. } = &cards[rank];
