@@ -111,7 +111,12 @@ impl Importer<'_> {
         let partials = self.reduce_last(Reduction { reducer: reduction.reducer, inputs, inits: neutrals });
         let pieces_last: Vec<_> = (1..=kept).chain([0]).collect();
         reduction.inputs = partials.into_iter().map(|partial| self.transpose(partial, &pieces_last)).collect();
-        Ok(self.reduce_last(reduction))
+        // A symbolic number of pieces is never known to be small, but a tensor's size bounds it.
+        if split[0].as_constant().is_none() {
+            Ok(self.reduce_last(reduction))
+        } else {
+            self.reduce(reduction, kept, is_strided)
+        }
     }
 
     /// How many pieces a row is cut into, and their length, if one kernel should not reduce it alone.
@@ -120,14 +125,13 @@ impl Importer<'_> {
             let must = self.profile.max_loop_iterations.is_some() || rows.at_most(1);
             return must.then(|| (length.ceil_div(LONGEST_ROW), length.minimum(LONGEST_ROW)));
         };
-        let (longest, usual) = match (is_strided, self.profile.is_cpu) {
+        let (longest, piece) = match (is_strided, self.profile.is_cpu) {
             // A GPU needs more invocations than there are rows.
             (true, false) if rows.at_most(8192) => (256, 64),
             // Loads that are made lane by lane wait for every miss, and a CPU fetches ahead in only a few rows.
             (true, true) if !self.profile.addressed_loads && Dim::from(1 << 18).at_most(rows * length) => (128, 16),
             _ => (LONGEST_ROW, LONGEST_ROW / 4),
         };
-        let piece = (length.unsigned_abs().div_ceil(LONGEST_ROW as u64).next_multiple_of(usual as u64)) as i64;
         (length > longest).then(|| (Dim::from(length).ceil_div(piece), piece.into()))
     }
 

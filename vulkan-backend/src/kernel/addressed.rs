@@ -29,22 +29,44 @@ impl Builder {
         from_bits(self, slot.element(), self.load_lanes_bits(slot, base, offset))
     }
 
+    /// [`load_lanes`](Self::load_lanes) where `base` is known to start a word. Narrow elements are then loaded as a
+    /// vector of words, which the next vectors share, and spread over the lanes.
+    pub fn load_aligned_lanes<'k>(&'k self, slot: Slot, base: Val<'k>, offset: i32) -> Val<'k> {
+        let (width, bits) = (self.workgroup_size(), slot.element().bits());
+        if bits >= 32 || offset % width as i32 != 0 {
+            return self.load_lanes(slot, base, offset);
+        }
+        let skipped = offset.rem_euclid((width * 32 / bits) as i32);
+        let first = i64::from(offset - skipped) * i64::from(slot.bytes());
+        let words = self.spread(|lane| self.load_at(slot, base, first + 4 * i64::from(lane), 4));
+        let bit = (self.subgroup_lane() + skipped as u32) * bits;
+        from_bits(self, slot.element(), (self.shuffle(words, bit / 32) >> (bit % 32)) & ((1 << bits) - 1))
+    }
+
     /// [`load_uniform`](Self::load_uniform) of storage bits.
     pub fn load_uniform_bits<'k>(&'k self, slot: Slot, base: Val<'k>, offset: i32) -> Val<'k> {
-        assert!(self.profile().addressed_loads, "the device has no addressed loads");
-        let address = self.intern(Code::Address(slot.number() as u32), Ty::U64, &[]);
-        let start = address + self.index(base).bitcast(Ty::I32).cast(Ty::U64) * slot.bytes();
-        let load = |skipped: i64| {
-            let distance = self.constant(Ty::U64, (i64::from(offset) * i64::from(slot.bytes()) + skipped) as u64);
-            self.intern(Code::LoadAt(slot.units_of(slot.bytes().min(4))), Ty::U32, &[start + distance])
+        let load = |skipped| {
+            self.load_at(slot, base, i64::from(offset) * i64::from(slot.bytes()) + skipped, slot.bytes().min(4))
         };
         if slot.bytes() == 8 { Val::from_words(Ty::U64, load(0), load(4)) } else { load(0) }
     }
 
-    /// [`load_lanes`](Self::load_lanes) of storage bits. The driver turns the chain of selects into one vector load.
+    /// [`load_lanes`](Self::load_lanes) of storage bits.
     pub fn load_lanes_bits<'k>(&'k self, slot: Slot, base: Val<'k>, offset: i32) -> Val<'k> {
+        self.spread(|lane| self.load_uniform_bits(slot, base, offset + lane as i32))
+    }
+
+    /// Up to four bytes that lie `distance` bytes after the element `base`.
+    fn load_at<'k>(&'k self, slot: Slot, base: Val<'k>, distance: i64, bytes: u32) -> Val<'k> {
+        assert!(self.profile().addressed_loads, "the device has no addressed loads");
+        let address = self.intern(Code::Address(slot.number() as u32), Ty::U64, &[]);
+        let start = address + self.index(base).bitcast(Ty::I32).cast(Ty::U64) * slot.bytes();
+        self.intern(Code::LoadAt(slot.units_of(bytes)), Ty::U32, &[start + self.constant(Ty::U64, distance as u64)])
+    }
+
+    /// Gives each lane its own value. The driver turns such a chain of selects over neighbours into one vector load.
+    fn spread<'k>(&'k self, of_lane: impl Fn(u32) -> Val<'k>) -> Val<'k> {
         assert!(self.loads_lanes(), "a workgroup is not one subgroup");
-        let of_lane = |lane: u32| self.load_uniform_bits(slot, base, offset + lane as i32);
         let merge = |earlier, lane| self.subgroup_lane().equals(lane).select(of_lane(lane), earlier);
         (1..self.workgroup_size()).fold(of_lane(0), merge)
     }

@@ -196,14 +196,17 @@ impl Builder {
         {
             return self.when(start.lt(end), || body(start));
         }
-        let counter = self.var(start);
-        self.while_loop(
-            || counter.get().lt(end),
-            || {
-                let position = counter.get();
-                body(position);
-                counter.set(position + step);
-            },
-        );
+        // The test comes last: lavapipe runs what follows a failed test once more, with no lane active, and a load
+        // through an address is made all the same.
+        let turn = |counter: Var<'k>| {
+            let position = counter.get();
+            body(position);
+            counter.set(position + step);
+            (position + step).lt(end)
+        };
+        self.when(start.lt(end), || {
+            let counter = self.var(start);
+            self.while_loop(|| turn(counter), || {});
+        });
     }
 }

@@ -12,7 +12,7 @@ use super::index::{Index, Spread};
 use super::lanes::RUN;
 use super::launch::Launch;
 use crate::graph::{Kind, NodeId, Stride, dilated, other_axes};
-use crate::kernel::{Ty, Val};
+use crate::kernel::{Builder, Ty, Val};
 use crate::math;
 
 /// Which invocations' indices are inside the tensor. The others' values are not used.
@@ -146,7 +146,10 @@ impl<'a, 'k> Values<'a, 'k> {
             }
             (Spread::Consecutive(first), _) if by_address => {
                 let (base, displacement) = first.displacement();
-                k.load_lanes(slot, indices.value(&base), displacement)
+                let is_aligned =
+                    base.run_of((4 / stored.ty.element.bytes() as u32).max(1)).is_some_and(|(_, within)| within == 0);
+                let load = if is_aligned { Builder::load_aligned_lanes } else { Builder::load_lanes };
+                load(k, slot, indices.value(&base), displacement)
             }
             (Spread::Uniform(offset), Reach::Tail) => self.load_each(stored, &offset, None),
             _ => self.load_each(stored, &indices.expand(offset), (reach != Reach::Inside).then(last)),
