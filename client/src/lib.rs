@@ -21,3 +21,8 @@ pub use vulkhlo_core::{
     SymbolValues, XlaBuilder, XlaComputation, XlaOp, bf16, f16, limits,
 };
 pub use vulkhlo_vulkan::{DeviceOptions, Profile, ProfileEntry};
+
+/// Runs the manual's examples as tests.
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../../README.md"), include_str!("../../docs/rust.md"))]
+struct Manual;

@@ -1,4 +1,4 @@
-//! XLA programs in pure Rust.
+#![doc = include_str!("../README.md")]
 
 mod api;
 #[doc(hidden)]

@@ -5,6 +5,7 @@ mod driver;
 mod mpi;
 mod packages;
 mod probe;
+mod release;
 mod shell;
 mod tasks;
 mod train;
@@ -26,6 +27,8 @@ Usage: cargo xtask TASK [--mesa VERSION] [ARGUMENT...]
   mpi openmpi|mpich    Fetch that MPI, and print the path of its mpirun
   fuzz [SECONDS] [FILTER]
                        Feed each reader mutated files, for 600 seconds or as long as given
+  package              Package each crate, and build it from its package
+  cross                Type-check with the oldest Rust, also for Windows, macOS and Android
   exec COMMAND...      Run any command with the driver that the other tasks use
 
 A task uses the machine's Vulkan driver. Without one, or with `--mesa 22.3` or `--mesa 26.2`, it uses lavapipe, Mesa's
@@ -49,6 +52,8 @@ fn main() -> ExitCode {
         ("bench", _) => tasks::bench(mesa, rest),
         ("fuzz", _) => tasks::fuzz(rest),
         ("exec", [program, rest @ ..]) => tasks::exec(mesa, program, rest),
+        ("package", _) => release::package(rest),
+        ("cross", []) => release::cross(),
         (probe::TASK, []) => probe::report(),
         ("help" | "--help" | "-h", _) => {
             println!("{USAGE}");

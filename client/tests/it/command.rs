@@ -287,3 +287,18 @@ fn launch_labels_output_and_names_the_rank_that_fails() {
     assert_mentions(&printed.stderr, &["[rank 1] note\n"]);
     assert_mentions(&launch("[ $RANK = 0 ] && sleep 600; exit 7", 1).stderr, &["rank 1 failed (exit status: 7)"]);
 }
+
+#[test]
+fn the_manuals_examples_run() {
+    let (scratch, root) = (Scratch::new(), PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(".."));
+    fs::create_dir(scratch.path("examples")).unwrap();
+    for module in ["examples/ramp.hlo", "examples/normalize.hlo"] {
+        fs::copy(root.join(module), scratch.path(module)).unwrap();
+    }
+    let manual = fs::read_to_string(root.join("docs/command.md")).unwrap();
+    for line in manual.lines().filter_map(|line| line.strip_prefix("vulkhlo ")) {
+        scratch.run(line, 0);
+    }
+    let unit_rows = Literal::read_npy(scratch.path("y.npz"), &()).unwrap().to_vec::<f32>().unwrap();
+    assert_close(&Literal::scalar(unit_rows.iter().map(|x| x * x).sum::<f32>()), &Literal::scalar(4f32));
+}

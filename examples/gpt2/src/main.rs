@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use clap::Parser;
 use hf_hub::api::sync::ApiBuilder;
-use tokenizers::{DecodeOptions, EncodeOptions};
+use tokenizers::Tokenizer;
 use vulkhlo::{Dim, FromRawBytes, PjRtBuffer, PjRtClient};
 
 use model::{Config, Step, Weights};
@@ -63,8 +63,8 @@ fn generate(options: &Options) -> Result<()> {
     };
     let end_of_text = setting("eos_token_id")? as u32;
 
-    let tokenizer = tokenizers::from_file(fetch(&options.model, "tokenizer.json")?)?;
-    let mut prompt = tokenizer.encode(&*options.prompt, &EncodeOptions::default()).wait()?[0].ids().to_vec();
+    let tokenizer = Tokenizer::from_file(fetch(&options.model, "tokenizer.json")?)?;
+    let mut prompt = tokenizer.encode(&*options.prompt, false)?.get_ids().to_vec();
     if prompt.is_empty() {
         prompt.push(end_of_text);
     }
@@ -84,7 +84,7 @@ fn generate(options: &Options) -> Result<()> {
     eprintln!("Running {} on {}", options.model, client.devices()[0].kind());
 
     let (mut text, mut random) =
-        (tokenizer.decode_stream(&DecodeOptions::default()), fastrand::Rng::with_seed(options.seed));
+        (tokenizer.decode_stream(true), fastrand::Rng::with_seed(options.seed));
     let (mut generated, mut times) = (Vec::new(), Vec::new());
     show(if options.ids { "" } else { &options.prompt })?;
     while generated.len() < options.tokens && generated.last() != Some(&end_of_text) {
