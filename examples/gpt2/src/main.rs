@@ -1,17 +1,18 @@
 //! Generates text with GPT-2 on a Vulkan device: `cargo xtask gpt2 "Once upon a time"`.
 
+mod download;
 mod model;
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
-use hf_hub::api::sync::ApiBuilder;
 use tokenizers::Tokenizer;
 use vulkhlo::{Dim, FromRawBytes, PjRtBuffer, PjRtClient};
 
+use download::fetch;
 use model::{Config, Step, Weights};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -83,8 +84,7 @@ fn generate(options: &Options) -> Result<()> {
     let read_token = Step::compile(&client, config, &weights, Dim::ONE)?;
     eprintln!("Running {} on {}", options.model, client.devices()[0].kind());
 
-    let (mut text, mut random) =
-        (tokenizer.decode_stream(true), fastrand::Rng::with_seed(options.seed));
+    let (mut text, mut random) = (tokenizer.decode_stream(true), fastrand::Rng::with_seed(options.seed));
     let (mut generated, mut times) = (Vec::new(), Vec::new());
     show(if options.ids { "" } else { &options.prompt })?;
     while generated.len() < options.tokens && generated.last() != Some(&end_of_text) {
@@ -107,16 +107,6 @@ fn generate(options: &Options) -> Result<()> {
         eprintln!("The first token took {first:.1?}, and the others {:.1?} each (median).", later[later.len() / 2]);
     }
     Ok(())
-}
-
-/// One of a model's files. The first use of a file on the Hub downloads it, with a progress bar.
-fn fetch(model: &str, file: &str) -> Result<PathBuf> {
-    if Path::new(model).is_dir() {
-        let path = Path::new(model).join(file);
-        return if path.exists() { Ok(path) } else { Err(format!("{} does not exist", path.display()).into()) };
-    }
-    let hub = ApiBuilder::from_env().with_progress(true).build()?;
-    Ok(hub.model(model.into()).get(file).map_err(|error| format!("{file} of {model} cannot be downloaded: {error}"))?)
 }
 
 fn load_weights(client: &PjRtClient, path: &Path) -> Result<Weights> {
