@@ -10,6 +10,7 @@ mod map;
 mod product;
 mod reduce;
 mod values;
+mod workgroup;
 
 pub use emitter::{Emitter, Stored};
 pub use fused::Fused;

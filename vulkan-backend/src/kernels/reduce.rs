@@ -12,6 +12,7 @@ use super::lanes::{Lanes, RUN, Walk, typical, unroll_for, workgroup_size};
 use super::launch::Launch;
 
 use super::values::Values;
+use super::workgroup;
 use crate::graph::{Kind, NodeId, Reducer, identity};
 use crate::kernel::{Val, Var};
 use crate::math;
@@ -230,38 +231,12 @@ impl<'k> Reduction<'_, '_, 'k> {
         if !self.rows.lanes_are_along() {
             return own;
         }
-        let total = across_workgroup(self.rows.launch, own, |a, b| self.combine(a, b));
+        let monoid = if let Reducer::Monoid(op) = self.reducer { Some(op) } else { None };
+        let total = workgroup::reduce(self.rows.launch.k, own, monoid, &|a, b| self.combine(a, b));
         if self.identity().is_some() { self.combine(&self.inits(), &total) } else { total }
     }
 }
 
 fn read<'k>(vars: &[Var<'k>]) -> Vec<Val<'k>> {
     vars.iter().map(|var| var.get()).collect()
-}
-
-/// Combines every invocation's values, and gives all of them the result. The workgroup's size is a power of two.
-fn across_workgroup<'k>(
-    launch: &Launch<'k>,
-    mut values: Vec<Val<'k>>,
-    combine: impl Fn(&[Val<'k>], &[Val<'k>]) -> Vec<Val<'k>>,
-) -> Vec<Val<'k>> {
-    let (k, size) = (launch.k, launch.k.workgroup_size());
-    let halves = || (0..size.ilog2()).rev().map(|power| 1u32 << power);
-    if k.profile().subgroup_arithmetic && k.profile().is_cpu && k.profile().subgroup_size == Some(size) {
-        for half in halves() {
-            values = combine(&values, &values.iter().map(|&value| k.shuffle_xor(value, half)).collect::<Vec<_>>());
-        }
-        return values.into_iter().map(|value| k.shuffle(value, 0)).collect();
-    }
-    let shared: Vec<_> = values.iter().map(|value| k.shared(value.ty(), size)).collect();
-    let get = |at: Val<'k>| shared.iter().map(|array| array.get(at)).collect::<Vec<_>>();
-    let set =
-        |values: Vec<Val<'k>>| shared.iter().zip(values).for_each(|(array, value)| array.set(k.local_id(), value));
-    set(values);
-    for half in halves() {
-        k.barrier();
-        k.when(k.local_id().lt(half), || set(combine(&get(k.local_id()), &get(k.local_id() + half))));
-    }
-    k.barrier();
-    get(k.u32(0))
 }

@@ -9,8 +9,13 @@ use crate::math;
 type Combine<'a, 'k> = &'a dyn Fn(&[Val<'k>], &[Val<'k>]) -> Vec<Val<'k>>;
 
 /// Combines every invocation's values, and gives all of them the result. The workgroup's size is a power of two.
-/// `monoid` is the op that `combine` is, if it is a single one.
-pub fn reduce<'k>(k: &'k Builder, values: Vec<Val<'k>>, monoid: Option<BinaryOp>, combine: Combine<'_, 'k>) -> Vec<Val<'k>> {
+/// `monoid` is the op that `combine` is, if it is a single one; a narrow integer's result is then left to be wrapped.
+pub fn reduce<'k>(
+    k: &'k Builder,
+    values: Vec<Val<'k>>,
+    monoid: Option<BinaryOp>,
+    combine: Combine<'_, 'k>,
+) -> Vec<Val<'k>> {
     let (profile, size) = (k.profile(), k.workgroup_size());
     if !profile.subgroup_arithmetic {
         return by_tree(k, values, combine);

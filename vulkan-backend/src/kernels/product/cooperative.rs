@@ -34,7 +34,9 @@ impl Fragments {
     /// The fragments for a product, if the device's matrix units suit it.
     pub fn choose(profile: &DeviceProfile, problem: &Problem) -> Option<Self> {
         let is_half = |&operand: &NodeId| is_widened_half(problem.fused.graph, operand);
-        let lanes = profile.subgroup_size.filter(|_| problem.element == Element::F32 && problem.operands.iter().all(is_half))?;
+        let lanes = profile
+            .subgroup_size
+            .filter(|_| problem.element == Element::F32 && problem.operands.iter().all(is_half))?;
         let is_usable = |shape: &&MatrixShape| {
             let is_aligned = [shape.m, shape.n, shape.k].iter().all(|&size| size.is_power_of_two() && size >= 8);
             (shape.factor, shape.sum) == (Element::F16, Element::F32) && is_aligned && shape.m * shape.n >= lanes
@@ -68,7 +70,9 @@ impl Fragments {
 
     fn fit(self, profile: &DeviceProfile) -> bool {
         let Blocking { workgroup_size, extents, depth } = self.blocking();
-        let words = |side| [false, true].map(|along| self.slab(side, along)).map(|(line, lines)| line * lines).into_iter().max();
+        let words = |side| {
+            [false, true].map(|along| self.slab(side, along)).map(|(line, lines)| line * lines).into_iter().max()
+        };
         let slabs: u32 = (0..2).filter_map(words).sum();
         workgroup_size <= profile.max_invocations
             && extents.iter().all(|extent| extent * depth >= 2 * workgroup_size)
@@ -137,7 +141,11 @@ impl<'k> Square<'_, 'k> {
                     let free = (position[side] * count + number) * self.fragments.sizes()[side];
                     let start = self.word(side, free, k.u32(step * shape.k));
                     let column_major = self.block.runs_along_depth[side] == (role == Side::Right);
-                    k.matrix_factor(shape, role, Tile { array: self.slabs[side], start, stride: self.lines[side], column_major })
+                    k.matrix_factor(
+                        shape,
+                        role,
+                        Tile { array: self.slabs[side], start, stride: self.lines[side], column_major },
+                    )
                 };
                 (0..count).map(factor).collect::<Vec<_>>()
             });
@@ -154,13 +162,16 @@ impl<'k> Square<'_, 'k> {
         let array = k.shared(Ty::F32, self.fragments.outgoing());
         let own = Tile { array, start: k.subgroup_id() * (shape.m * shape.n), stride: shape.n, column_major: false };
         for_each(launch, &self.sums.len().into(), |turn| {
-            (0u32..).zip(&self.sums).for_each(|(number, sum)| k.when(indices.value(&turn).equals(number), || sum.store(own)));
+            (0u32..)
+                .zip(&self.sums)
+                .for_each(|(number, sum)| k.when(indices.value(&turn).equals(number), || sum.store(own)));
             k.barrier();
             let fragment = indices.unflatten(&turn, &[count, count].map(Into::into));
             for_each(launch, &(self.fragments.outgoing() / k.workgroup_size()).into(), |step| {
                 let offset = &step * k.workgroup_size() + &indices.lane();
                 let at = indices.unflatten(&offset, &[SUBGROUPS, SUBGROUPS, shape.m, shape.n].map(Into::into));
-                let place = |side: usize| &(&at[side] * count + &fragment[side]) * self.fragments.sizes()[side] + &at[2 + side];
+                let place =
+                    |side: usize| &(&at[side] * count + &fragment[side]) * self.fragments.sizes()[side] + &at[2 + side];
                 self.block.deliver([0, 1].map(place), array.get(indices.value(&offset)));
             });
             k.barrier();

@@ -1,8 +1,11 @@
 //! Batched matrix products, with their operands' views inside and an epilogue after.
 
+mod cooperative;
 mod pack;
 mod registers;
 mod schedule;
+mod shared;
+mod staging;
 
 use vulkhlo_core::ir::{BinaryOp, Element, Op, TensorType};
 use vulkhlo_core::{Dim, Result};
@@ -16,7 +19,7 @@ use super::map;
 use super::values::Values;
 use crate::fusion::LOOPING_COST;
 use crate::graph::{NodeId, Product, select};
-use crate::kernel::{Ty, Val};
+use crate::kernel::{Ty, Val, Var};
 use crate::math;
 
 /// `result[b, i, j]` is the sum over `d` of `operands[0][b, i, d] * operands[1][b, j, d]`.
@@ -56,8 +59,25 @@ pub fn emit(emitter: &mut Emitter, fused: &Fused, axes: &Product) -> Result<()> 
         problem.partials =
             Some(emitter.scratch(&TensorType::new(problem.element, [problem.parts.clone(), node.ty.count()])));
     }
-    registers::emit(emitter, &problem, &schedule::tiles(emitter, &problem))?;
+    if emitter.profile.is_cpu {
+        registers::emit(emitter, &problem, &schedule::tiles(emitter, &problem))?;
+    } else if let Some(fragments) = cooperative::Fragments::choose(emitter.profile, &problem) {
+        cooperative::emit(emitter, &problem, fragments)?;
+    } else {
+        shared::emit(emitter, &problem)?;
+    }
     problem.add_partials(emitter)
+}
+
+/// Runs `body` on each row of a tile of sums. It is a loop, so that there is one row's code of the epilogue; each
+/// turn moves the next row to the top.
+fn each_row<'k>(launch: &Launch<'k>, sums: &[Vec<Var<'k>>], body: impl FnOnce(&Index, &[Val<'k>])) {
+    for_each(launch, &sums.len().into(), |row| {
+        body(&row, &sums[0].iter().map(|sum| sum.get()).collect::<Vec<_>>());
+        for (upper, lower) in sums.iter().zip(&sums[1..]) {
+            upper.iter().zip(lower).for_each(|(upper, lower)| upper.set(lower.get()));
+        }
+    });
 }
 
 impl Problem<'_> {

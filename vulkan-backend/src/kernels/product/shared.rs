@@ -62,7 +62,8 @@ impl Tiling {
         let slab = f64::from(self.depth) * step + f64::from(self.staged()) * STAGING_COST + BARRIER_COST;
         // Fewer than 16 invocations along a row do not fill a memory transaction.
         let store = STAGING_COST * (16.0 / f64::from(self.invocations[1])).max(1.0);
-        let invocations = typical(&staging::workgroups(problem, blocking.extents)) as f64 * f64::from(blocking.workgroup_size);
+        let invocations =
+            typical(&staging::workgroups(problem, blocking.extents)) as f64 * f64::from(blocking.workgroup_size);
         invocations.max(ENOUGH_INVOCATIONS) * ((slabs + 1.0) * slab + rows * columns * store)
     }
 }
@@ -85,7 +86,8 @@ pub fn emit(emitter: &mut Emitter, problem: &Problem) -> Result<()> {
         let slabs = lines.map(|line| k.shared(Ty::of(problem.element), line * tiling.depth));
         let row = |_| (0..tiling.tile[1]).map(|_| k.var(problem.zero(block.launch))).collect();
         let position = indices.divide(&indices.lane(), &tiling.invocations[1].into()).into();
-        let tile = Tile { block, problem, tiling, lines, slabs, position, sums: (0..tiling.tile[0]).map(row).collect() };
+        let tile =
+            Tile { block, problem, tiling, lines, slabs, position, sums: (0..tiling.tile[0]).map(row).collect() };
         block.sum(|side, run| tile.stage(side, run), || tile.multiply());
         tile.deliver();
     })

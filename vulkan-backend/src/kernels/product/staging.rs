@@ -116,7 +116,8 @@ impl<'k> Block<'_, 'k> {
         let length = count.min(minor).min(LONGEST_RUN);
         let values = Values::new(self.launch, problem.fused, &[]).in_runs_of(length);
         let run = |number: u32| {
-            let (major, within) = indices.divide(&indices.lane().plus(number * workgroup_size), &(minor / length).into());
+            let (major, within) =
+                indices.divide(&indices.lane().plus(number * workgroup_size), &(minor / length).into());
             let place = |step: u32| {
                 let minor = (&within * length).plus(step);
                 if self.runs_along_depth[side] { (major.clone(), minor) } else { (minor, major.clone()) }
@@ -129,7 +130,11 @@ impl<'k> Block<'_, 'k> {
                 (values.at(problem.operands[operand], axes, free.reach.max(deep.reach)), deep.valid)
             };
             let (free, depth) = place(0);
-            Run { free: indices.value(&free), depth: indices.value(&depth), elements: (0..length).map(element).collect() }
+            Run {
+                free: indices.value(&free),
+                depth: indices.value(&depth),
+                elements: (0..length).map(element).collect(),
+            }
         };
         (0..count / length).map(run).collect()
     }
@@ -146,7 +151,9 @@ impl<'k> Block<'_, 'k> {
 
     /// Hands over the sum at a row and a column of the block.
     pub fn deliver(&self, place: [Index; 2], sum: Val<'k>) {
-        let position = |side: usize| self.within(self.corner[side].clone() + &place[side], &self.problem.free[self.operands[side]]);
+        let position = |side: usize| {
+            self.within(self.corner[side].clone() + &place[side], &self.problem.free[self.operands[side]])
+        };
         let at = [0, 1].map(position);
         // `operands` swaps the two or does not, and so is its own inverse.
         let index = self.problem.offset(self.launch, &self.batch, self.operands.map(|side| &at[side].index));
