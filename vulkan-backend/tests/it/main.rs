@@ -4,3 +4,4 @@ mod lowering;
 mod random_programs;
 mod runtime;
 mod scalar;
+mod kernels;

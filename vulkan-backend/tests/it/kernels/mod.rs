@@ -1,0 +1,66 @@
+//! Programs that reach each schedule of the kernels, on the device against the interpreter.
+
+mod gpu;
+mod library;
+
+use std::sync::LazyLock;
+
+use vulkhlo_core::ir::TensorType;
+use vulkhlo_core::{SymbolValues, hlo, interpreter};
+use vulkhlo_vulkan::{
+    Alone, Device, DeviceBuffer, DeviceOptions, DeviceProfile, Element, Executable, ForcedProfile, Module, Tensor,
+};
+
+fn open(profile: Option<ForcedProfile>, restrict: Option<fn(&mut DeviceProfile)>) -> Device {
+    let mut options = DeviceOptions::from_env().unwrap();
+    (options.profile, options.restrict, options.cache_dir) = (profile, restrict, None);
+    Device::open_with(0, &options).unwrap()
+}
+
+static NATIVE: LazyLock<Device> = LazyLock::new(|| open(None, None));
+static DISCRETE: LazyLock<Device> = LazyLock::new(|| open(Some(ForcedProfile::Discrete), None));
+static APPLE: LazyLock<Device> = LazyLock::new(|| open(Some(ForcedProfile::Apple), None));
+static ANDROID: LazyLock<Device> = LazyLock::new(|| open(Some(ForcedProfile::Android), None));
+
+/// Whole numbers from -4 to 11, whose sums are exact in any order and which often tie.
+fn small_numbers(ty: &TensorType, symbols: &SymbolValues, rng: &mut fastrand::Rng) -> Tensor {
+    let dims: Vec<_> = ty.dims.iter().map(|dim| dim.eval(symbols).unwrap() as usize).collect();
+    let numbers: Vec<_> = (0..dims.iter().product()).map(|_| rng.i32(-4..12)).collect();
+    interpreter::convert(&Tensor::from_slice(Element::S32, dims, &numbers).unwrap(), ty.element).unwrap()
+}
+
+fn parse(text: &str) -> Module {
+    hlo::read_text(text, "test.hlo").unwrap()
+}
+
+fn execute(executable: &Executable, inputs: &[Tensor]) -> Vec<Tensor> {
+    let inputs = inputs.iter().map(|input| DeviceBuffer::from_tensor(executable.device(), input).unwrap());
+    executable.execute(inputs, &mut Alone).unwrap().iter().map(|output| output.to_tensor().unwrap()).collect()
+}
+
+/// Runs a module on each device, with each value for the symbol `n`.
+fn check_at(devices: &[&Device], module: &Module, sizes: &[i64]) {
+    let executables: Vec<_> = devices.iter().map(|device| Executable::compile(device, module).unwrap()).collect();
+    let widened = |tensor: &Tensor| interpreter::convert(tensor, Element::F64).unwrap().data::<f64>().to_vec();
+    for &size in sizes {
+        let (symbols, mut rng) = (SymbolValues::default().with("n", size), fastrand::Rng::with_seed(size as u64));
+        let inputs: Vec<_> = executables[0].inputs().iter().map(|ty| small_numbers(ty, &symbols, &mut rng)).collect();
+        let expected = interpreter::run(module, inputs.clone(), &mut Alone).unwrap();
+        for executable in &executables {
+            for (found, expected) in execute(executable, &inputs).iter().zip(&expected) {
+                let differs = |(a, b): (f64, f64)| a != b && !(a.is_nan() && b.is_nan());
+                let wrong = widened(found).into_iter().zip(widened(expected)).position(differs);
+                assert_eq!(wrong, None, "in {} on {}:\n{module}", found.ty(), executable.device().profile().name);
+            }
+        }
+    }
+}
+
+fn check(devices: &[&Device], text: &str) {
+    check_at(devices, &parse(text), &[0]);
+}
+
+/// A computation `name(a, b) = a op b` on scalars.
+fn binary(name: &str, element: &str, op: &str) -> String {
+    format!("{name} {{\n a = {element}[] parameter(0)\n b = {element}[] parameter(1)\n r = {op}\n}}\n")
+}
