@@ -22,7 +22,7 @@ pub mod spirv;
 pub use device::{Counters, Device, DeviceBuffer, DeviceInfo, DeviceKind, DeviceOptions};
 #[doc(hidden)]
 pub use device::{Fault, validation_message_count};
-pub use exec::{Executable, Input, Profile, ProfileEntry};
+pub use exec::{Executable, Input, KernelStatistics, Profile, ProfileEntry};
 pub use lower::lower;
 pub use plan::Plan;
 pub use profile::{DeviceProfile, ForcedProfile};

@@ -27,6 +27,8 @@ pub(crate) struct Driver {
     pub name: String,
     pub queue: Mutex<vk::Queue>,
     pub queue_family: u32,
+    /// Where the device has it.
+    pub statistics: Option<ash::khr::pipeline_executable_properties::Device>,
     pub tally: Tally,
     lost: AtomicBool,
     /// A fault, and how many calls still succeed before it.
@@ -38,7 +40,16 @@ impl Driver {
     pub fn new(raw: ash::Device, name: String, queue_family: u32) -> Self {
         // SAFETY: the device was created with this queue.
         let queue = Mutex::new(unsafe { raw.get_device_queue(queue_family, 0) });
-        Self { raw, name, queue, queue_family, tally: Tally::default(), lost: false.into(), injected: Mutex::new(None) }
+        Self {
+            raw,
+            name,
+            queue,
+            queue_family,
+            statistics: None,
+            tally: Tally::default(),
+            lost: false.into(),
+            injected: Mutex::new(None),
+        }
     }
 
     /// Makes a call that can fail. `action` completes "cannot ...".

@@ -14,6 +14,7 @@ mod instance;
 mod options;
 mod physical;
 mod pipeline;
+mod statistics;
 mod stream;
 mod timestamps;
 mod transfer;
@@ -215,6 +216,10 @@ impl Device {
         let pipeline = self.0.pipelines.get(kernel, layout, &self.0.profile)?;
         check_validation()?;
         Ok(pipeline)
+    }
+
+    pub(crate) fn statistics(&self, kernel: &Kernel, layout: &Layout) -> Result<Vec<(String, String)>> {
+        self.0.pipelines.statistics(kernel, layout, &self.0.profile)
     }
 
     pub(crate) fn save_pipelines(&self) {

@@ -70,6 +70,7 @@ struct Features {
     memory_model: vk::PhysicalDeviceVulkanMemoryModelFeatures<'static>,
     subgroup_size: vk::PhysicalDeviceSubgroupSizeControlFeatures<'static>,
     matrices: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
+    statistics: vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR<'static>,
 }
 
 #[derive(Default)]
@@ -93,6 +94,7 @@ const STORAGE_8: Extension = (khr::_8bit_storage::NAME, vk::API_VERSION_1_2);
 const NARROW_TYPES: Extension = (khr::shader_float16_int8::NAME, vk::API_VERSION_1_2);
 const MEMORY_MODEL: Extension = (khr::vulkan_memory_model::NAME, vk::API_VERSION_1_2);
 const SUBGROUP_SIZE: Extension = (ext::subgroup_size_control::NAME, vk::API_VERSION_1_3);
+const STATISTICS: Extension = (khr::pipeline_executable_properties::NAME, NEVER);
 const MATRICES: Extension = (khr::cooperative_matrix::NAME, NEVER);
 const MATRICES_PUBLISHED: u32 = vk::make_api_version(0, 1, 3, 255);
 /// A device that offers this one demands that it be enabled.
@@ -131,6 +133,7 @@ impl Features {
             offer.version >= vk::API_VERSION_1_2 => self.addresses,
             offer.has(MEMORY_MODEL) => self.memory_model,
             offer.has(SUBGROUP_SIZE) => self.subgroup_size,
+            offer.has(STATISTICS) => self.statistics,
             matrices => self.matrices,
         )
     }
@@ -383,7 +386,7 @@ impl Physical {
     /// Creates a logical device with the features that the profile claims.
     pub fn open(&self, profile: &DeviceProfile) -> Result<Driver> {
         let matrices = !profile.cooperative_matrices.is_empty();
-        let wanted = [FLOAT_CONTROLS, STORAGE_8, NARROW_TYPES, MEMORY_MODEL, SUBGROUP_SIZE, PORTABILITY];
+        let wanted = [FLOAT_CONTROLS, STORAGE_8, NARROW_TYPES, MEMORY_MODEL, SUBGROUP_SIZE, STATISTICS, PORTABILITY];
         let wanted = wanted.into_iter().chain(matrices.then_some(MATRICES));
         let enabled = wanted.filter(|&extension| self.offer.has(extension) && self.offer.version < extension.1);
         let extensions: Vec<_> = enabled.map(|(name, _)| name.as_ptr()).collect();
@@ -418,7 +421,10 @@ impl Physical {
             Error::new(ErrorKind::Device, format!("cannot open {name} ({result:?})"))
                 .help("update its driver, or choose another device")
         })?;
-        Ok(Driver::new(raw, name, self.queue_family))
+        let mut driver = Driver::new(raw, name, self.queue_family);
+        driver.statistics = (self.features.statistics.pipeline_executable_info != 0)
+            .then(|| khr::pipeline_executable_properties::Device::new(&self.instance.raw, &driver.raw));
+        Ok(driver)
     }
 }
 

@@ -111,7 +111,19 @@ impl Pipelines {
         if let Some(pipeline) = &*entry {
             return Ok(pipeline.clone());
         }
-        Ok(entry.insert(Arc::new(self.create(kernel, layout, profile)?)).clone())
+        Ok(entry.insert(Arc::new(self.create(kernel, layout, profile, vk::PipelineCreateFlags::empty())?)).clone())
+    }
+
+    /// Compiles a kernel once more, to hear what the driver says of it. Some drivers say nothing.
+    pub fn statistics(
+        &self,
+        kernel: &Kernel,
+        layout: &Layout,
+        profile: &DeviceProfile,
+    ) -> Result<Vec<(String, String)>> {
+        let Some(extension) = &self.driver.statistics else { return Ok(Vec::new()) };
+        let pipeline = self.create(kernel, layout, profile, vk::PipelineCreateFlags::CAPTURE_STATISTICS_KHR)?;
+        super::statistics::query(&self.driver, extension, pipeline.raw)
     }
 
     fn layout(&self, bindings: u32, profile: &DeviceProfile) -> Result<Arc<PipelineLayout>> {
@@ -124,7 +136,13 @@ impl Pipelines {
         Ok(layout)
     }
 
-    fn create(&self, kernel: &Kernel, layout: &Layout, profile: &DeviceProfile) -> Result<Pipeline> {
+    fn create(
+        &self,
+        kernel: &Kernel,
+        layout: &Layout,
+        profile: &DeviceProfile,
+        flags: vk::PipelineCreateFlags,
+    ) -> Result<Pipeline> {
         let words = spirv::emit(kernel, layout, profile)?;
         let layout = self.layout(layout.bindings(), profile)?;
         let info = vk::ShaderModuleCreateInfo::default().code(&words);
@@ -145,7 +163,7 @@ impl Pipelines {
                 stage = stage.push_next(&mut pinned);
             }
         }
-        let flags = vk::PipelineCreateFlags::DISPATCH_BASE;
+        let flags = flags | vk::PipelineCreateFlags::DISPATCH_BASE;
         let info = vk::ComputePipelineCreateInfo::default().flags(flags).stage(stage).layout(layout.raw);
         let cache = self.disk_cache.as_ref().map_or(vk::PipelineCache::null(), DiskCache::handle);
         // SAFETY: the module, the layout and the cache are alive, and a cache synchronizes itself.

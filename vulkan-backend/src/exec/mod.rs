@@ -20,6 +20,7 @@ use vulkhlo_core::{Error, Result, SymbolValues};
 
 use self::frame::Frame;
 use self::profiler::Profiler;
+pub use self::program::KernelStatistics;
 use self::program::Program;
 use self::recording::{Recording, Recordings};
 use self::run::Run;
@@ -128,6 +129,11 @@ impl Executable {
     /// The inputs that the module offers for donation.
     pub fn aliases(&self) -> &[Alias] {
         &self.program.aliases
+    }
+
+    /// What the driver says of each kernel's code, in the order of their first dispatches.
+    pub fn kernel_statistics(&self) -> Result<Vec<KernelStatistics>> {
+        self.program.kernel_statistics()
     }
 
     /// How many different kernels it has.

@@ -2,6 +2,6 @@
 
 mod lowering;
 mod random_programs;
+mod kernels;
 mod runtime;
 mod scalar;
-mod kernels;

@@ -27,8 +27,12 @@ pub struct Inspect {
     #[arg(long, value_name = "FILE.svg")]
     svg: Option<PathBuf>,
 
+    /// List the kernels, with the registers, spills and other figures that the driver reports
+    #[arg(long)]
+    kernels: bool,
+
     /// Print the module in this format, and nothing else
-    #[arg(long, value_enum, value_name = "FORMAT", conflicts_with_all = ["set", "svg"])]
+    #[arg(long, value_enum, value_name = "FORMAT", conflicts_with_all = ["set", "svg", "kernels"])]
     emit: Option<Emit>,
 
     /// The file for what --emit prints
@@ -80,6 +84,10 @@ impl Inspect {
             return if self.svg.is_some() { Err(no_arena) } else { Ok(()) };
         };
         row("kernels", format_args!("{}, in {} dispatches", vulkan.kernel_count(), vulkan.dispatch_count()))?;
+        for kernel in if self.kernels { vulkan.kernel_statistics()? } else { Vec::new() } {
+            let figures: String = kernel.figures.iter().map(|(name, value)| format!(", {name}: {value}")).collect();
+            row("kernel", format_args!("{}, workgroups of {}{figures}", kernel.label, kernel.workgroup_size))?;
+        }
 
         let sizes = self.set.clone().unwrap_or_default();
         let symbols: BTreeSet<_> = signature.inputs.iter().flat_map(|i| &i.ty.dims).flat_map(Dim::symbols).collect();

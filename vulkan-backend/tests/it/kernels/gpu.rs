@@ -3,7 +3,9 @@
 use super::{ANDROID, APPLE, DISCRETE, binary, check};
 
 fn dot(element: &str, [left, right]: [&str; 2], axes: &str, result: &str) -> String {
-    format!("main {{\n a = {element}[{left}] parameter(0)\n b = {element}[{right}] parameter(1)\n r = {result} dot(a, b), {axes}\n}}")
+    format!(
+        "main {{\n a = {element}[{left}] parameter(0)\n b = {element}[{right}] parameter(1)\n r = {result} dot(a, b), {axes}\n}}"
+    )
 }
 
 /// `[m, k] x [k, n]` with each operand in either layout.
@@ -46,7 +48,12 @@ fn a_padded_convolution_with_an_epilogue() {
 #[test]
 fn rows_are_reduced_at_any_subgroup_size() {
     // The logarithms of negative numbers are NaN, which the maximum must keep.
-    let cases = [("f32", "add(a, b)", "copy"), ("f32", "maximum(a, b)", "log"), ("s8", "add(a, b)", "copy"), ("s64", "minimum(a, b)", "copy")];
+    let cases = [
+        ("f32", "add(a, b)", "copy"),
+        ("f32", "maximum(a, b)", "log"),
+        ("s8", "add(a, b)", "copy"),
+        ("s64", "minimum(a, b)", "copy"),
+    ];
     for (element, op, prologue) in cases {
         let text = format!(
             "{} main {{

@@ -10,7 +10,8 @@ use super::{ANDROID, NATIVE, binary, check, check_at, execute, open, parse};
 
 /// A CPU and a GPU on which work is cut into chunks of a few iterations.
 static IMPATIENT: LazyLock<[Device; 2]> = LazyLock::new(|| {
-    [None, Some(ForcedProfile::Discrete)].map(|family| open(family, Some(|it| it.max_loop_iterations = Some(1024 + 20))))
+    [None, Some(ForcedProfile::Discrete)]
+        .map(|family| open(family, Some(|it| it.max_loop_iterations = Some(1024 + 20))))
 });
 
 fn all_devices() -> [&'static Device; 4] {
@@ -32,7 +33,8 @@ fn a_sort_is_stable_along_any_axis_with_any_number_of_operands() {
     for (dims, axis, count) in [("3,70,2", 1, 2), ("2,5", 1, 1), ("300", 0, 8)] {
         let parameters: String = (0..2 * count).map(|n| format!("p{n} = s16[] parameter({n})\n")).collect();
         let operands: String = (0..count).map(|n| format!("x{n} = s16[{dims}] parameter({n})\n")).collect();
-        let (names, types) = ((0..count).map(|n| format!("x{n}")).collect::<Vec<_>>(), vec![format!("s16[{dims}]"); count]);
+        let (names, types) =
+            ((0..count).map(|n| format!("x{n}")).collect::<Vec<_>>(), vec![format!("s16[{dims}]"); count]);
         let ty = if count == 1 { types.concat() } else { format!("({})", types.join(", ")) };
         let text = format!(
             "above {{\n {parameters} r = compare(p0, p1), direction=GT\n}}
@@ -54,7 +56,9 @@ fn one_sort_serves_every_length() {
 #[test]
 fn a_sort_by_bare_comparison_loses_nothing_to_nan() {
     let below = binary("below", "f32", "compare(a, b), direction=LT");
-    let module = parse(&format!("{below} main {{\n x = f32[90] parameter(0)\n r = sort(x), dimensions={{0}}, to_apply=below\n}}"));
+    let module = parse(&format!(
+        "{below} main {{\n x = f32[90] parameter(0)\n r = sort(x), dimensions={{0}}, to_apply=below\n}}"
+    ));
     let input: Vec<_> = (0..90).map(|n| if n % 3 == 0 { f32::NAN } else { (n * 37 % 91) as f32 }).collect();
     let mut expected = input.clone();
     expected.sort_by(f32::total_cmp);
@@ -65,7 +69,8 @@ fn a_sort_by_bare_comparison_loses_nothing_to_nan() {
 #[test]
 fn colliding_updates_are_combined_in_order() {
     let rows = "update_window_dims={1}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0}, index_vector_dim=1";
-    let sliding = "update_window_dims={1,2}, inserted_window_dims={}, scatter_dims_to_operand_dims={1,0}, index_vector_dim=1";
+    let sliding =
+        "update_window_dims={1,2}, inserted_window_dims={}, scatter_dims_to_operand_dims={1,0}, index_vector_dim=1";
     let batched = "update_window_dims={}, inserted_window_dims={1}, scatter_dims_to_operand_dims={1}, \
         input_batching_dims={0}, scatter_indices_batching_dims={1}, index_vector_dim=2";
     let cases = [
@@ -106,7 +111,15 @@ fn scans_run_in_both_directions() {
 #[test]
 fn one_scan_serves_every_length() {
     let (size, one) = (Dim::symbol("n"), || Dim::ONE);
-    let axis = WindowAxis { low: &size - 1, high: Dim::ZERO, size: size.clone(), stride: one(), base_dilation: one(), window_dilation: one(), reversed: false };
+    let axis = WindowAxis {
+        low: &size - 1,
+        high: Dim::ZERO,
+        size: size.clone(),
+        stride: one(),
+        base_dilation: one(),
+        window_dilation: one(),
+        reversed: false,
+    };
     let scan = |reducer| Op::ReduceWindow { window: vec![axis], reducer };
     let types = [TensorType::new(Element::S32, [size]), TensorType::scalar(Element::S32)];
     check_at(&[&IMPATIENT[0]], &applying(&binary("join", "s32", "maximum(a, b)"), scan, &types), &[1, 20, 21, 500]);
