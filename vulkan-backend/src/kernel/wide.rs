@@ -96,6 +96,13 @@ fn shift_right<'k>(value: Val<'k>, amount: Val<'k>) -> Words<'k> {
 fn divide<'k>(dividend: Val<'k>, divisor: Val<'k>) -> (Val<'k>, Val<'k>) {
     let k = dividend.k;
     let (a, b) = (dividend.words(), divisor.words());
+    if let Some(divisor) = divisor.as_u32().filter(|divisor| (1..=1 << 16).contains(divisor)) {
+        // By a constant of half a word, short division in half words needs no loop.
+        let upper = (a.1 % divisor) << 16 | a.0 >> 16;
+        let lower = (upper % divisor) << 16 | a.0 & 0xffff;
+        let quotient = Val::from_words(Ty::U64, (upper / divisor) << 16 | lower / divisor, a.1 / divisor);
+        return (quotient, (lower % divisor).cast(Ty::U64));
+    }
     let short = || vec![(a.0 / b.0).cast(Ty::U64), (a.0 % b.0).cast(Ty::U64)];
     let long = || {
         let (quotient, rest) = (k.var(k.zero(Ty::U64)), k.var(dividend));

@@ -1,7 +1,7 @@
 //! Tests of the back end on a Vulkan device.
 
+mod kernels;
 mod lowering;
 mod random_programs;
-mod kernels;
 mod runtime;
 mod scalar;

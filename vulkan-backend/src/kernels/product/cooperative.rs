@@ -8,8 +8,7 @@ use super::staging::{self, Block, Blocking, Run};
 use crate::graph::{Graph, Kind, NodeId};
 use crate::kernel::{Array, MatrixSum, Side, Tile, Ty, Val};
 use crate::kernels::emitter::Emitter;
-use crate::kernels::lanes::for_each;
-use crate::kernels::map::typical;
+use crate::kernels::lanes::{for_each, typical};
 use crate::math;
 use crate::profile::{DeviceProfile, MatrixShape};
 
@@ -172,7 +171,7 @@ impl<'k> Square<'_, 'k> {
                 let at = indices.unflatten(&offset, &[SUBGROUPS, SUBGROUPS, shape.m, shape.n].map(Into::into));
                 let place =
                     |side: usize| &(&at[side] * count + &fragment[side]) * self.fragments.sizes()[side] + &at[2 + side];
-                self.block.deliver([0, 1].map(place), array.get(indices.value(&offset)));
+                self.block.deliver([[0, 1].map(place)], &[array.get(indices.value(&offset))]);
             });
             k.barrier();
         });

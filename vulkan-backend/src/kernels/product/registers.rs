@@ -111,20 +111,15 @@ impl<'k> Tile<'_, 'k> {
         self.sums.iter().flatten().zip(sums.into_iter().flatten()).for_each(|(var, sum)| var.set(sum));
     }
 
-    /// The epilogue is in a loop, so that there is one row's code of it; each turn moves the next row to the top.
     fn deliver(&self, part: &Index) {
-        for_each(self.launch, &self.tiles.rows.into(), |within| {
-            let (row, is_own) = self.row(&within);
+        super::each_row(self.launch, &self.sums, |within, sums| {
+            let (row, is_own) = self.row(within);
             let place = |column: &Lanes<'k>| {
                 let mut free = [&row; 2];
                 free[self.tiles.side] = &column.index;
                 column.at(self.problem.offset(self.launch, &self.batch, free)).only(is_own)
             };
-            let sums: Vec<_> = self.sums[0].iter().map(|sum| sum.get()).collect();
-            self.problem.deliver(self.launch, part, &self.columns.iter().map(place).collect::<Vec<_>>(), &sums);
-            for (upper, lower) in self.sums.iter().zip(&self.sums[1..]) {
-                upper.iter().zip(lower).for_each(|(upper, lower)| upper.set(lower.get()));
-            }
+            self.problem.deliver(self.launch, part, &self.columns.iter().map(place).collect::<Vec<_>>(), sums);
         });
     }
 }

@@ -55,9 +55,10 @@ impl Costs {
             longest_body: 256,
             has_runs: !profile.addressed_loads,
         };
-        match (profile.is_cpu, profile.addressed_loads) {
-            (true, true) => simd,
-            (true, false) => Self {
+        if profile.addressed_loads {
+            simd
+        } else {
+            Self {
                 sums: 96,
                 longest_body: 384,
                 multiply_add: 1.5,
@@ -67,18 +68,7 @@ impl Costs {
                 gather: 30.0,
                 store: 30.0,
                 ..simd
-            },
-            (false, _) => Self {
-                sums: 32,
-                multiply_add: 1.0,
-                uniform: 2.0,
-                vector: 4.0,
-                distant: 0.0,
-                gather: 40.0,
-                store: 4.0,
-                longest_body: 128,
-                ..simd
-            },
+            }
         }
     }
 }
@@ -100,7 +90,7 @@ pub fn parts(profile: &DeviceProfile, problem: &Problem) -> Dim {
 
 pub fn tiles(emitter: &Emitter, problem: &Problem) -> Tiles {
     let costs = Costs::of(emitter.profile);
-    let width = if emitter.profile.is_cpu { workgroup_size(emitter.profile) } else { 32 };
+    let width = workgroup_size(emitter.profile);
     let mut candidates = Vec::new();
     for side in [1, 0] {
         let dims = problem.fused.graph[problem.operands[side]].dims();

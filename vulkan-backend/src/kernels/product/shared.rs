@@ -7,8 +7,7 @@ use super::staging::{self, Block, Blocking, Run};
 use crate::kernel::{Array, Ty, Val, Var};
 use crate::kernels::emitter::Emitter;
 use crate::kernels::index::Index;
-use crate::kernels::lanes::for_each;
-use crate::kernels::map::typical;
+use crate::kernels::lanes::{RUN, for_each, typical};
 use crate::profile::DeviceProfile;
 
 /// Extra elements in each line of a slab, which spread the depths over the banks and keep vectors aligned.
@@ -18,7 +17,7 @@ const UNROLL: u32 = 4;
 /// About how many invocations keep a GPU busy.
 const ENOUGH_INVOCATIONS: f64 = 32_768.0;
 /// Costs in multiply-adds: a read of shared memory, an element brought there, and a slab's two barriers.
-const SHARED_COST: f64 = 2.0;
+const SHARED_COST: f64 = 3.0;
 const STAGING_COST: f64 = 12.0;
 const BARRIER_COST: f64 = 60.0;
 
@@ -60,8 +59,8 @@ impl Tiling {
         let slabs = typical(&problem.depth.ceil_div(self.depth).ceil_div(problem.parts.maximum(1))) as f64;
         let step = rows * columns + (rows + columns) * SHARED_COST;
         let slab = f64::from(self.depth) * step + f64::from(self.staged()) * STAGING_COST + BARRIER_COST;
-        // Fewer than 16 invocations along a row do not fill a memory transaction.
-        let store = STAGING_COST * (16.0 / f64::from(self.invocations[1])).max(1.0);
+        // Fewer than 32 columns do not fill a memory transaction.
+        let store = STAGING_COST * (32.0 / f64::from(blocking.extents[1])).max(1.0);
         let invocations =
             typical(&staging::workgroups(problem, blocking.extents)) as f64 * f64::from(blocking.workgroup_size);
         invocations.max(ENOUGH_INVOCATIONS) * ((slabs + 1.0) * slab + rows * columns * store)
@@ -107,13 +106,12 @@ struct Tile<'a, 'k> {
 }
 
 impl<'k> Tile<'_, 'k> {
-    /// Where one of the tile's rows or columns is in the block. Its rows are neighbours, so that they are read as
-    /// vectors; its columns alternate with other invocations', so that stores are coalesced.
+    /// Where one of the tile's rows or columns is in the block. Its rows are neighbours. Its columns come in runs,
+    /// which alternate with other invocations' so that stores are coalesced and reads do not share a bank.
     fn place(&self, side: usize, number: &Index) -> Index {
-        match side {
-            0 => &self.position[0] * self.tiling.tile[0] + number,
-            _ => number * self.tiling.invocations[1] + &self.position[1],
-        }
+        let length = if side == 0 { self.tiling.tile[0] } else { self.tiling.tile[1].min(RUN) };
+        let (run, within) = self.block.launch.indices.divide(number, &length.into());
+        &(&run * self.tiling.invocations[side] + &self.position[side]) * length + &within
     }
 
     fn stage(&self, side: usize, run: &Run<'k>) {
@@ -141,9 +139,7 @@ impl<'k> Tile<'_, 'k> {
 
     fn deliver(&self) {
         super::each_row(self.block.launch, &self.sums, |row, sums| {
-            for (column, &sum) in sums.iter().enumerate() {
-                self.block.deliver([self.place(0, row), self.place(1, &column.into())], sum);
-            }
+            self.block.deliver((0..sums.len()).map(|column| [self.place(0, row), self.place(1, &column.into())]), sums);
         });
     }
 }

@@ -7,12 +7,9 @@ use super::Problem;
 use crate::kernel::Val;
 use crate::kernels::emitter::{Emitter, Grid};
 use crate::kernels::index::Index;
-use crate::kernels::lanes::Lanes;
+use crate::kernels::lanes::{Lanes, RUN};
 use crate::kernels::launch::Launch;
 use crate::kernels::values::{Reach, Values};
-
-/// The most neighbouring elements that one invocation reads together.
-const LONGEST_RUN: u32 = 4;
 
 /// A workgroup's share of a product. Pairs are for the rows, then the columns, which are neighbours in the result.
 #[derive(Clone, Copy)]
@@ -113,8 +110,8 @@ impl<'k> Block<'_, 'k> {
         let Blocking { workgroup_size, extents, depth } = self.blocking;
         let count = extents[side] * depth / workgroup_size;
         let minor = if self.runs_along_depth[side] { depth } else { extents[side] };
-        let length = count.min(minor).min(LONGEST_RUN);
-        let values = Values::new(self.launch, problem.fused, &[]).in_runs_of(length);
+        let length = count.min(minor).min(RUN);
+        let values = Values::new(self.launch, problem.fused, &[]);
         let run = |number: u32| {
             let (major, within) =
                 indices.divide(&indices.lane().plus(number * workgroup_size), &(minor / length).into());
@@ -143,21 +140,23 @@ impl<'k> Block<'_, 'k> {
     fn within(&self, index: Index, extent: &Dim) -> Lanes<'k> {
         let indices = &self.launch.indices;
         if indices.is_below(&index, extent) {
-            return Lanes::uniform(self.launch, index);
+            return Lanes::inside(self.launch, index);
         }
         let valid = indices.value(&index).lt(self.launch.k.dim(extent));
         Lanes { index: indices.bounded(index, extent), valid, reach: Reach::Unknown }
     }
 
-    /// Hands over the sum at a row and a column of the block.
-    pub fn deliver(&self, place: [Index; 2], sum: Val<'k>) {
-        let position = |side: usize| {
-            self.within(self.corner[side].clone() + &place[side], &self.problem.free[self.operands[side]])
+    /// Hands over the sums at some rows and columns of the block.
+    pub fn deliver(&self, places: impl IntoIterator<Item = [Index; 2]>, sums: &[Val<'k>]) {
+        let element = |place: [Index; 2]| {
+            let position = |side: usize| {
+                self.within(self.corner[side].clone() + &place[side], &self.problem.free[self.operands[side]])
+            };
+            let at = [0, 1].map(position);
+            // `operands` swaps the two or does not, and so is its own inverse.
+            let index = self.problem.offset(self.launch, &self.batch, self.operands.map(|side| &at[side].index));
+            Lanes { index, valid: at[0].valid & at[1].valid, reach: at[0].reach.max(at[1].reach) }
         };
-        let at = [0, 1].map(position);
-        // `operands` swaps the two or does not, and so is its own inverse.
-        let index = self.problem.offset(self.launch, &self.batch, self.operands.map(|side| &at[side].index));
-        let element = Lanes { index, valid: at[0].valid & at[1].valid, reach: at[0].reach.max(at[1].reach) };
-        self.problem.deliver(self.launch, &self.part, &element, sum);
+        self.problem.deliver(self.launch, &self.part, &places.into_iter().map(element).collect::<Vec<_>>(), sums);
     }
 }

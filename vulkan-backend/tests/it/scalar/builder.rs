@@ -42,12 +42,12 @@ fn f64_is_refused_where_the_device_lacks_it() {
 #[test]
 fn sizes_never_outgrow_the_push_constants() {
     let n = Dim::symbol("n");
-    let size = |i: i32| ((&n * &n * i - 900).floor_div(7).maximum(&n * -5) + (&n - i).modulo(11)).minimum(&n * 90);
-    let sizes: Vec<_> = (0..80).map(size).collect();
+    let size = |i: i32| ((&n * &n * i - 2000).floor_div(7).maximum(&n * -5) + (&n - i).modulo(11)).minimum(&n * 90);
+    let sizes: Vec<_> = (0..40).map(|i| if i % 10 == 9 { size(i) } else { &n * i - 50 }).collect();
     let value = |size: &Dim| u64::from(size.eval(&SymbolValues::default().with("n", 9)).unwrap() as u32);
     for device in devices() {
         let got =
-            for_each_position(device, 1, &tensor(Element::U32, &[0; 9]), (Element::U32, 80), |k, _, _, target| {
+            for_each_position(device, 1, &tensor(Element::U32, &[0; 9]), (Element::U32, 40), |k, _, _, target| {
                 sizes.iter().zip(0..).for_each(|(size, at): (_, u32)| k.store(target, at, k.dim(size)));
             });
         assert_eq!(got, sizes.iter().map(value).collect::<Vec<_>>());

@@ -112,7 +112,7 @@ fn a_constant_operand_changes_nothing() {
     let cases = [
         (Element::F32, vec![Add, Subtract, Multiply, Divide, Maximum, Minimum], floats.to_vec()),
         (Element::S32, vec![Subtract, Multiply, Divide, Remainder, ShiftRightArithmetic], vec![0, 1, 8, 0xffff_ffff]),
-        (Element::U64, vec![Add, Divide, Remainder, ShiftLeft, Minimum], vec![0, 32, 1 << 40]),
+        (Element::U64, vec![Add, Divide, Remainder, ShiftLeft, Minimum], vec![0, 33, 1 << 40]),
     ];
     for (element, ops, constants) in cases {
         let marks = samples::landmarks(element);
