@@ -138,3 +138,34 @@ pub(super) fn cause_of_death(error: &io::Error) -> &'static str {
         _ => "its host no longer answers",
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+    use crate::board::Board;
+
+    #[test]
+    fn mutation_of_entries_panics_nowhere() {
+        let error = crate::Error::of_rank(crate::ErrorKind::Aborted, 2, "failed");
+        let notices =
+            [Notice::left(1), Notice::died(2, "how"), Notice::failed(2, &error), Notice::waiting(1, 3, "call".into())];
+        let samples = notices.map(|notice| Entry::from(notice).encode_to_vec());
+        let seconds = std::env::var("VULKHLO_FUZZ_SECONDS").map_or(0, |text| text.parse().unwrap());
+        let (start, mut random, mut accepted) = (Instant::now(), fastrand::Rng::with_seed(1), 0);
+        for _ in (0u64..).take_while(|&round| round < 300 || start.elapsed().as_secs() < seconds) {
+            let board = Board::default();
+            for mut bytes in samples.iter().cycle().take(8).cloned() {
+                let place = random.usize(..bytes.len());
+                bytes[place] ^= 1 << random.u8(..8);
+                if let Ok(Entry { notice: Some(notice), .. }) = Entry::decode(bytes.as_slice()) {
+                    board.post(notice);
+                    accepted += 1;
+                }
+            }
+            assert_eq!(board.suspect(1, 4, 1.0).error.kind(), crate::ErrorKind::Timeout);
+        }
+        assert!(accepted > 0);
+    }
+}
