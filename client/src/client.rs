@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use vulkhlo_core::{ArrayElement, Compiler, ElementType, Error, ErrorKind, Literal, Result, XlaComputation};
-use vulkhlo_vulkan::{Device, DeviceOptions};
+use vulkhlo_vulkan::{Device, DeviceOptions, SymbolValues, TuneReport};
 
 use crate::device::Backend;
 use crate::logging::warn;
@@ -111,7 +112,16 @@ impl PjRtClient {
         self.compile_for(computation, None)
     }
 
-    /// The same as [`compile`](Self::compile). Kernels are chosen without timing them, so no file is read or written.
+    /// Times other schedules of a computation's kernels on the default device, for about `budget`.
+    ///
+    /// Later compiles take those that give the same results faster: with this client, and through the cache folder in
+    /// other processes. Symbolic sizes that `sizes` leaves out are taken to be 128.
+    pub fn tune(&self, computation: &XlaComputation, sizes: &SymbolValues, budget: Duration) -> Result<TuneReport> {
+        let no_kernels = || Error::unsupported("the interpreter has no kernels to tune").help("use a Vulkan device");
+        self.0[0].vulkan()?.ok_or_else(no_kernels)?.tune(computation.module()?, sizes, budget)
+    }
+
+    /// The same as [`compile`](Self::compile). Neither file is used: [`tune`](Self::tune) has a cache of its own.
     pub fn compile_with_autotune_cache(
         &self,
         computation: &XlaComputation,

@@ -18,6 +18,7 @@ pub mod profile;
 mod session;
 #[doc(hidden)]
 pub mod spirv;
+mod tune;
 
 pub use device::{Counters, Device, DeviceBuffer, DeviceInfo, DeviceKind, DeviceOptions};
 #[doc(hidden)]
@@ -27,6 +28,7 @@ pub use lower::lower;
 pub use plan::Plan;
 pub use profile::{DeviceProfile, ForcedProfile};
 pub use session::{DeviceSessionHandler, SessionState, SessionStateHandler};
+pub use tune::TuneReport;
 pub use vulkhlo_core::collectives::{Alone, Collectives};
 pub use vulkhlo_core::ir::{Element, Module, Tensor, TensorType};
 pub use vulkhlo_core::read::read_module;

@@ -168,6 +168,17 @@ fn bench_profiles_the_kernels() {
 }
 
 #[test]
+fn tuning_reports_and_keeps_the_results_right() {
+    let scratch = Scratch::new();
+    let printed = scratch.run("run module.hlo -i in.npz -o out.npz --device vulkan --tune=1", 0);
+    assert_mentions(&printed.stderr, &["schedules"]);
+    scratch.assert_holds_the_results("out.npz");
+    let printed = scratch.run("bench --tune module.hlo --device vulkan --runs 1 --json", 0);
+    assert_mentions(&printed.stdout, &[r#""first_result_ms":null"#]);
+    assert_mentions(&scratch.run("bench module.hlo --tune=-1", 2).stderr, &["seconds"]);
+}
+
+#[test]
 fn inspect_describes_and_converts() {
     let scratch = Scratch::new();
     let printed = scratch.run("inspect module.hlo --device vulkan --svg arena.svg", 0);

@@ -1,14 +1,14 @@
-//! The file of a pipeline cache. Drivers do not all check what they are given, so we do.
+//! The file of a cache. Drivers do not all check what they are given, so we do.
 //!
-//! It holds [`MAGIC`], the key, a checksum of both and of the data, and the data.
+//! It holds a line with its kind and [`VERSION`], a line with the key, a checksum of all else, and the data.
 
 use std::fs;
+use std::hash::Hasher;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// It ends in the version of the format.
-const MAGIC: &[u8] = b"vulkhlo pipelines 1\n";
+const VERSION: u32 = 1;
 /// A cache that grows past this is started anew.
 const MAX_BYTES: u64 = 256 << 20;
 
@@ -19,9 +19,9 @@ pub(super) struct CacheFile {
 
 impl CacheFile {
     /// `key` names all that the data depends on.
-    pub fn new(folder: &Path, key: &str) -> Self {
-        let header = [MAGIC, key.as_bytes(), b"\n"].concat();
-        Self { path: folder.join(format!("pipelines-{:016x}.bin", checksum(&[&header]))), header }
+    pub fn new(folder: &Path, kind: &str, key: &str) -> Self {
+        let header = format!("vulkhlo {kind} {VERSION}\n{key}\n").into_bytes();
+        Self { path: folder.join(format!("{kind}-{:016x}.bin", checksum(&[&header]))), header }
     }
 
     /// The data, unless the file is missing, damaged, stale or too large.
@@ -49,10 +49,29 @@ impl CacheFile {
     }
 }
 
-/// FNV-1a, which unlike the standard library's hashes is the same in every build.
 fn checksum(parts: &[&[u8]]) -> u64 {
-    let mix = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    parts.iter().copied().flatten().fold(0xcbf2_9ce4_8422_2325, mix)
+    let mut hasher = Fnv::default();
+    parts.iter().for_each(|part| hasher.write(part));
+    hasher.finish()
+}
+
+/// FNV-1a, which unlike the standard library's hasher is the same in every build.
+pub(crate) struct Fnv(u64);
+
+impl Default for Fnv {
+    fn default() -> Self {
+        Self(0xcbf2_9ce4_8422_2325)
+    }
+}
+
+impl Hasher for Fnv {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = bytes.iter().fold(self.0, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
 }
 
 #[cfg(test)]
@@ -62,13 +81,13 @@ mod tests {
     #[test]
     fn any_damage_or_another_key_reads_as_nothing() {
         let folder = tempfile::tempdir().unwrap();
-        let file = CacheFile::new(folder.path(), "device a");
+        let file = CacheFile::new(folder.path(), "test", "device a");
         assert_eq!(file.read(), None);
         file.write(b"compiled").unwrap();
         assert_eq!(file.read().unwrap(), b"compiled");
 
         let good = fs::read(&file.path).unwrap();
-        let other = CacheFile::new(folder.path(), "device b");
+        let other = CacheFile::new(folder.path(), "test", "device b");
         fs::write(&other.path, &good).unwrap();
         assert_eq!(other.read(), None);
         for position in 0..good.len() {
@@ -84,7 +103,7 @@ mod tests {
     #[test]
     fn a_reader_among_writers_always_sees_a_whole_file() {
         let folder = tempfile::tempdir().unwrap();
-        let file = || CacheFile::new(folder.path(), "device");
+        let file = || CacheFile::new(folder.path(), "test", "device");
         file().write(&[0; 5000]).unwrap();
         std::thread::scope(|scope| {
             for byte in 1..4 {

@@ -2,7 +2,6 @@
 
 #![allow(unsafe_code)]
 
-use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -28,11 +27,7 @@ struct Save {
 }
 
 impl DiskCache {
-    pub fn open(driver: &Arc<Driver>, folder: &Path, device: &vk::PhysicalDeviceProperties) -> Option<Self> {
-        let vk::PhysicalDeviceProperties { vendor_id, device_id, driver_version, pipeline_cache_uuid, .. } = device;
-        let (version, bits) = (env!("CARGO_PKG_VERSION"), usize::BITS);
-        let key = format!("{version} {bits} {vendor_id:x} {device_id:x} {driver_version:x} {pipeline_cache_uuid:x?}");
-        let file = CacheFile::new(folder, &key);
+    pub fn open(driver: &Arc<Driver>, file: CacheFile) -> Option<Self> {
         let cache = PipelineCache::load(driver, &file)?;
         Some(Self { cache, file, last_save: Mutex::new(Save { pipelines: 0, not_before: Instant::now() }) })
     }

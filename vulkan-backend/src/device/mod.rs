@@ -18,12 +18,16 @@ mod statistics;
 mod stream;
 mod timestamps;
 mod transfer;
+mod tunings;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 pub(crate) use arena::Arena;
 pub use buffer::DeviceBuffer;
+pub(crate) use cache_file::Fnv;
+pub(crate) use tunings::{Tuned, Tunings};
 pub(crate) use commands::{CommandBuffer, CommandStore, Encoder};
 pub use counters::Counters;
 pub use driver::Fault;
@@ -36,6 +40,7 @@ pub(crate) use pipeline::Pipeline;
 pub(crate) use timestamps::Stopwatch;
 use vulkhlo_core::{Error, ErrorKind, Result};
 
+use self::cache_file::CacheFile;
 use self::disk_cache::DiskCache;
 use self::driver::Driver;
 use self::heap::Heap;
@@ -65,6 +70,8 @@ struct Shared {
     device_heap: Arc<Heap>,
     host_heap: Arc<Heap>,
     pipelines: Pipelines,
+    tunings: Tunings,
+    tune_budget: Option<Duration>,
     arenas: Mutex<Vec<Arena>>,
     workers: Mutex<Vec<Worker>>,
 }
@@ -123,18 +130,21 @@ impl Device {
             restrict(&mut profile);
         }
 
-        let (info, properties) = (physical.info(), physical.core_properties());
+        let (info, limits) = (physical.info(), physical.limits());
         let driver = Arc::new(physical.open(&profile)?);
         let max_bytes = usize::try_from(profile.max_allocation_bytes).unwrap_or(isize::MAX as usize);
-        let max_blocks = (properties.limits.max_memory_allocation_count as usize).saturating_sub(STAGING_BLOCKS);
-        let disk_cache = options.cache_dir.as_ref().and_then(|folder| DiskCache::open(&driver, folder, properties));
+        let max_blocks = (limits.max_memory_allocation_count as usize).saturating_sub(STAGING_BLOCKS);
+        let cache_file = |kind| Some(CacheFile::new(options.cache_dir.as_ref()?, kind, &physical.cache_key()));
+        let disk_cache = cache_file("pipelines").and_then(|file| DiskCache::open(&driver, file));
         let device = Self(Arc::new(Shared {
-            max_groups: properties.limits.max_compute_work_group_count,
+            max_groups: limits.max_compute_work_group_count,
             work_per_batch: options.work_per_batch.unwrap_or_else(|| work_per_batch(info.kind, &profile)),
             clock: physical.clock(),
             device_heap: Heap::new(driver.clone(), physical.device_memory(&profile), max_bytes, max_blocks),
             host_heap: Heap::new(driver.clone(), physical.host_memory(), max_bytes, STAGING_BLOCKS),
             pipelines: Pipelines::new(driver.clone(), physical.subgroup_control(), disk_cache),
+            tunings: Tunings::open(cache_file("tunings")),
+            tune_budget: options.tune,
             arenas: Mutex::default(),
             workers: Mutex::default(),
             info,
@@ -220,6 +230,15 @@ impl Device {
 
     pub(crate) fn statistics(&self, kernel: &Kernel, layout: &Layout) -> Result<Vec<(String, String)>> {
         self.0.pipelines.statistics(kernel, layout, &self.0.profile)
+    }
+
+    pub(crate) fn tunings(&self) -> &Tunings {
+        &self.0.tunings
+    }
+
+    /// How long to tune each module that is compiled, if at all.
+    pub(crate) fn tune_budget(&self) -> Option<Duration> {
+        self.0.tune_budget
     }
 
     pub(crate) fn save_pipelines(&self) {

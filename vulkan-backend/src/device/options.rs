@@ -1,6 +1,7 @@
 //! How to open a device, and the environment variables that say so.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use vulkhlo_core::{Error, Result};
 
@@ -18,8 +19,10 @@ pub struct DeviceOptions {
     pub profile: Option<ForcedProfile>,
     /// Presents the best device this many times, instead of each device once.
     pub device_count: Option<usize>,
-    /// The folder that keeps compiled pipelines from one process to the next.
+    /// The folder that keeps compiled pipelines and the results of tuning from one process to the next.
     pub cache_dir: Option<PathBuf>,
+    /// Has each compile call [`Device::tune`](super::Device::tune) first, with this budget.
+    pub tune: Option<Duration>,
     /// Lowers the profile's limits further, for tests.
     #[doc(hidden)]
     pub restrict: Option<fn(&mut DeviceProfile)>,
@@ -29,7 +32,8 @@ pub struct DeviceOptions {
 }
 
 impl DeviceOptions {
-    /// The options that `VULKHLO_VALIDATE`, `VULKHLO_PROFILE`, `VULKHLO_DEVICE_COUNT` and `VULKHLO_CACHE_DIR` give.
+    /// The options that `VULKHLO_VALIDATE`, `VULKHLO_PROFILE`, `VULKHLO_DEVICE_COUNT`, `VULKHLO_CACHE_DIR` and
+    /// `VULKHLO_TUNE` give.
     ///
     /// The cache is in the user's cache folder unless `VULKHLO_CACHE_DIR` names another, or is `off`.
     pub fn from_env() -> Result<Self> {
@@ -41,6 +45,7 @@ impl DeviceOptions {
                 Some(folder) => Some(folder).filter(|folder| !folder.as_os_str().eq_ignore_ascii_case("off")),
                 None => user_cache_dir().map(|folder| folder.join("vulkhlo")),
             },
+            tune: setting("VULKHLO_TUNE").map(|seconds| parse_budget(&seconds)).transpose()?,
             ..Self::default()
         })
     }
@@ -76,5 +81,11 @@ fn parse_count(value: &str) -> Result<usize> {
     value.parse().ok().filter(|count| (1..=MAX_DEVICE_COUNT).contains(count)).ok_or_else(|| {
         Error::invalid(format!("VULKHLO_DEVICE_COUNT is {value:?}"))
             .help(format!("set it to a number from 1 to {MAX_DEVICE_COUNT}, or unset it"))
+    })
+}
+
+fn parse_budget(value: &str) -> Result<Duration> {
+    value.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).ok_or_else(|| {
+        Error::invalid(format!("VULKHLO_TUNE is {value:?}")).help("set it to the seconds for each module, or unset it")
     })
 }

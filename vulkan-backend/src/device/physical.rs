@@ -247,8 +247,16 @@ impl Physical {
         }
     }
 
-    pub fn core_properties(&self) -> &vk::PhysicalDeviceProperties {
-        &self.properties.core
+    pub fn limits(&self) -> &vk::PhysicalDeviceLimits {
+        &self.properties.core.limits
+    }
+
+    /// All that a cache depends on: our version, the device and the driver.
+    pub fn cache_key(&self) -> String {
+        let vk::PhysicalDeviceProperties { vendor_id, device_id, pipeline_cache_uuid, .. } = &self.properties.core;
+        let (version, bits, DeviceInfo { name, driver, .. }) = (env!("CARGO_PKG_VERSION"), usize::BITS, self.info());
+        let driver_version = self.properties.core.driver_version;
+        format!("{version} {bits} {name} {vendor_id:x} {device_id:x} {driver} {driver_version:x} {pipeline_cache_uuid:x?}")
     }
 
     pub fn profile(&self) -> DeviceProfile {

@@ -69,9 +69,12 @@ pub struct Executable {
 }
 
 impl Executable {
-    /// Compiles a module.
+    /// Compiles a module, with the schedules that [`Device::tune`] has found.
     pub fn compile(device: &Device, module: &Module) -> Result<Self> {
-        Self::from_plan(device, crate::lower::lower(module, device.profile())?)
+        if let Some(budget) = device.tune_budget() {
+            device.tune(module, &SymbolValues::default(), budget)?;
+        }
+        Self::from_plan(device, crate::tune::lower_tuned(device, module)?)
     }
 
     /// Loads a plan that was made for the device's profile.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use vulkhlo_core::ir::{Module, TensorType};
 use vulkhlo_core::{Dim, Result, Symbol};
 
+use super::choices::{Advisor, Choices};
 use super::launch::Launch;
 use crate::kernel::{Builder, Kernel};
 use crate::plan::{Dispatch, Home, KernelId, KernelInfo, Plan, Step, View};
@@ -43,13 +44,17 @@ pub struct Emitter<'m> {
     pub plan: Plan,
     /// The names of the instructions that are being emitted.
     pub ops: Vec<Arc<str>>,
+    pub advisor: Option<&'m dyn Advisor>,
+    pub(super) choices: Choices,
+    /// How many loops and branches are around the steps that are being emitted.
+    pub(super) depth: u32,
     kernels: HashMap<Kernel, KernelId>,
     repeats: usize,
 }
 
 impl<'m> Emitter<'m> {
     pub fn new(module: &'m Module, profile: &'m DeviceProfile) -> Self {
-        Self { module, profile, plan: Plan::default(), ops: Vec::new(), kernels: HashMap::new(), repeats: 0 }
+        Self { module, profile, advisor: None, choices: Choices::default(), depth: 0, plan: Plan::default(), ops: Vec::new(), kernels: HashMap::new(), repeats: 0 }
     }
 
     pub fn buffer(&mut self, ty: &TensorType, home: Home) -> Stored {
@@ -75,7 +80,9 @@ impl<'m> Emitter<'m> {
     /// The steps that `emit` makes, kept apart for the body of a loop or a branch.
     pub fn nested(&mut self, emit: impl FnOnce(&mut Self) -> Result<()>) -> Result<Vec<Step>> {
         let outer = std::mem::take(&mut self.plan.steps);
+        self.depth += 1;
         emit(self)?;
+        self.depth -= 1;
         Ok(std::mem::replace(&mut self.plan.steps, outer))
     }
 

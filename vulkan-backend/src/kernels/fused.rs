@@ -26,6 +26,10 @@ pub struct Fused<'a> {
 
 impl Fused<'_> {
     pub fn emit(&self, emitter: &mut Emitter) -> Result<()> {
+        emitter.advised(self, |emitter| self.emit_kernels(emitter))
+    }
+
+    fn emit_kernels(&self, emitter: &mut Emitter) -> Result<()> {
         let first = &self.graph[self.group.first()];
         match (&first.kind, &self.group.rows) {
             _ if self.outputs.iter().all(|(_, stored)| stored.view.bytes == 0) => Ok(()),

@@ -1,5 +1,6 @@
 //! The kernels. Each is written once, against the kernel builder, and takes its schedule from the device's profile.
 
+mod choices;
 mod emitter;
 mod fused;
 mod index;
@@ -12,5 +13,6 @@ mod reduce;
 mod values;
 mod workgroup;
 
+pub use choices::{Advisor, Site};
 pub use emitter::{Emitter, Stored};
 pub use fused::Fused;

@@ -77,8 +77,11 @@ fn schedule(emitter: &Emitter, fused: &Fused, rows: &Dim, length: &Dim) -> (Walk
     let each = |gathers: i64| (cost as i64 + 2 + gathers * 12) as f64;
     let along_cost = count as f64 * (vectors(size) as f64 * each(along) + 120.0);
     let across_cost = vectors(count) as f64 * (size as f64 * each(across + written.len() as i64) + 120.0);
+    let is_close = (along_cost / across_cost).log2().abs() < 2.0 && profile.max_loop_iterations.is_none();
+    let is_along = emitter.choose_distinct([along_cost < across_cost, (along_cost < across_cost) != is_close]);
     let unroll = unroll_for(profile, cost, &(rows * length));
-    if along_cost < across_cost {
+    let unroll = emitter.choose_distinct([unroll, 2 * unroll, unroll.div_ceil(2)]);
+    if is_along {
         let width =
             if profile.is_cpu { width } else { (size as u32 / RUN).next_power_of_two().clamp(narrowest, width) };
         return (Walk::new(profile, rows, 1, 1), Walk::new(profile, length, width, unroll));

@@ -10,7 +10,7 @@ use vulkhlo_core::ir::{Alias, Constraint, Module, Relation, TensorType};
 use vulkhlo_core::{Dim, Error, Result, passes};
 
 use crate::graph::Importer;
-use crate::kernels::{Emitter, Stored};
+use crate::kernels::{Advisor, Emitter, Stored};
 use crate::plan::{Home, Plan};
 use crate::profile::DeviceProfile;
 use frame::{Frame, Parameter};
@@ -20,6 +20,11 @@ const MOST_ELEMENTS: i64 = i32::MAX as i64 - 1024;
 
 /// Compiles a module for a kind of device.
 pub fn lower(module: &Module, profile: &DeviceProfile) -> Result<Plan> {
+    lower_advised(module, profile, None)
+}
+
+/// [`lower`], with an advisor that may overrule the schedules.
+pub(crate) fn lower_advised(module: &Module, profile: &DeviceProfile, advisor: Option<&dyn Advisor>) -> Result<Plan> {
     let inputs: Vec<TensorType> = module.entry().parameter_types().flat_map(|ty| ty.leaves()).cloned().collect();
     let outputs: Vec<TensorType> = module.entry().result_type().leaves().into_iter().cloned().collect();
     let lowered = bands::rewrite(passes::lower(module)?)?;
@@ -27,6 +32,7 @@ pub fn lower(module: &Module, profile: &DeviceProfile) -> Result<Plan> {
     let graph = Importer::entry(&lowered, profile)?;
 
     let mut emitter = Emitter::new(&lowered, profile);
+    emitter.advisor = advisor;
     let donors = donors(module, &inputs, &outputs);
     let parameter = |(input, ty): (usize, &TensorType)| {
         let is_writable = donors.contains(&Some(input));

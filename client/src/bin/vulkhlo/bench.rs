@@ -10,6 +10,7 @@ use vulkhlo_core::ir::{Tensor, TensorType};
 use crate::inputs;
 use crate::options::{DeviceChoice, parse_sizes};
 use crate::profile::{self, ProfileOptions};
+use crate::tune::TuneOption;
 
 /// Unless `--runs` is given, a module runs this many times at least, and until this much time has passed.
 const LEAST_RUNS: usize = 3;
@@ -43,12 +44,15 @@ pub struct Bench {
 
     #[command(flatten)]
     profile: ProfileOptions,
+
+    #[command(flatten)]
+    tune: TuneOption,
 }
 
 impl Bench {
     pub fn execute(self) -> Result<()> {
         let mut options = DeviceOptions::from_env()?;
-        options.cache_dir = None;
+        options.cache_dir = options.cache_dir.filter(|_| self.tune.is_given());
         let client = self.device.client_with(&options)?;
 
         // The first result's clock stops only while the inputs are read and copied to the device.
@@ -56,6 +60,7 @@ impl Bench {
         let signature = Signature::of(computation.module()?);
         let tensors = self.arguments(&signature)?;
         let sizes = inputs::check(&tensors, &signature)?;
+        self.tune.apply(&client, &computation, &sizes)?;
         let (executable, compiling) = timed(|| client.compile(&computation))?;
         executable.check_runs_alone()?;
         let buffers = inputs::upload(tensors, executable.device())?;
@@ -69,11 +74,14 @@ impl Bench {
         let profile = self.profile.measure(&executable, &buffers)?;
 
         let (min, median) = (milliseconds(times[0]), milliseconds(times[times.len() / 2]));
-        let (device, first_result) = (executable.device().kind(), milliseconds(first_result));
+        // Tuning leaves its kernels compiled, so the result after it is not a first one.
+        let first_result = (!self.tune.is_given()).then_some(milliseconds(first_result));
+        let device = executable.device().kind();
         if !self.json {
+            let first_result = first_result.map_or(String::new(), |time| format!("first result  {time:.3} ms\n"));
             let table = profile.map_or(String::new(), |profile| format!("\n{profile}\n"));
             return crate::print(format!(
-                "device        {device}\nfirst result  {first_result:.3} ms\n\
+                "device        {device}\n{first_result}\
                  execution     {min:.3} ms at best, {median:.3} ms median, of {} runs\n{table}",
                 times.len()
             ));

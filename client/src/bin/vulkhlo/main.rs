@@ -10,6 +10,7 @@ mod plan;
 mod profile;
 mod ranks;
 mod run;
+mod tune;
 
 use std::io::Write;
 use std::process::ExitCode;

@@ -8,6 +8,7 @@ use vulkhlo_core::files::Format;
 use vulkhlo_core::ir::Tensor;
 
 use crate::options::DeviceChoice;
+use crate::tune::TuneOption;
 use crate::{inputs, ranks};
 
 /// Runs a module on arrays from files, and writes its results to a file
@@ -29,12 +30,15 @@ pub struct Run {
     device: DeviceChoice,
 
     /// Runs the module on this many ranks. Every input and output then has a leading axis of that length
-    #[arg(long, value_name = "N", value_parser = ranks::parse_count)]
+    #[arg(long, value_name = "N", value_parser = ranks::parse_count, conflicts_with = "tune")]
     ranks: Option<usize>,
 
     /// What the ranks are
     #[arg(long, value_name = "threads|processes|mpi", default_value = "threads", requires = "ranks")]
     comm: CommunicationBackend,
+
+    #[command(flatten)]
+    tune: TuneOption,
 }
 
 impl Run {
@@ -73,8 +77,10 @@ impl Run {
         signature: &Signature,
         arguments: Vec<Tensor>,
     ) -> Result<Vec<Tensor>> {
-        inputs::check(&arguments, signature)?;
-        let executable = self.device.client()?.compile(computation)?;
+        let sizes = inputs::check(&arguments, signature)?;
+        let client = self.device.client()?;
+        self.tune.apply(&client, computation, &sizes)?;
+        let executable = client.compile(computation)?;
         let results = executable.execute_b(&inputs::upload(arguments, executable.device())?)?;
         results.into_iter().flatten().map(|buffer: PjRtBuffer| buffer.to_tensor()).collect()
     }

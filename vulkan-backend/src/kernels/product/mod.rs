@@ -54,7 +54,7 @@ pub fn emit(emitter: &mut Emitter, fused: &Fused, axes: &Product) -> Result<()> 
         partials: None,
         parts: Dim::ONE,
     };
-    problem.parts = schedule::parts(emitter.profile, &problem);
+    problem.parts = schedule::parts(emitter, &problem);
     if problem.parts != 1 {
         problem.partials =
             Some(emitter.scratch(&TensorType::new(problem.element, [problem.parts.clone(), node.ty.count()])));

@@ -74,7 +74,8 @@ impl Costs {
 }
 
 /// Into how many parts the depth is cut: to keep loops short, and to have work for every core.
-pub fn parts(profile: &DeviceProfile, problem: &Problem) -> Dim {
+pub fn parts(emitter: &Emitter, problem: &Problem) -> Dim {
+    let profile = emitter.profile;
     let results = typical(&(&problem.batch * &problem.free[0] * &problem.free[1]));
     let Some(depth) = problem.depth.as_constant() else {
         return if profile.max_loop_iterations.is_some() {
@@ -85,7 +86,10 @@ pub fn parts(profile: &DeviceProfile, problem: &Problem) -> Dim {
     };
     let (enough_results, shortest) = if profile.is_cpu { (1024, 4096) } else { (1 << 19, 256) };
     let for_cores = (enough_results / results.max(1)).min(depth / shortest).min(256);
-    Dim::from(depth).ceil_div(LONGEST_PART).maximum(for_cores.max(1))
+    // Tuning may cut less, or more while parts stay long and results few.
+    let finer = (4 * enough_results / results.max(1)).min(4 * depth / shortest).min(256).min(4 * for_cores.max(1));
+    let counts = [for_cores, for_cores / 4, finer].map(|count| Dim::from(depth).ceil_div(LONGEST_PART).maximum(count.max(1)));
+    emitter.choose_distinct(counts)
 }
 
 pub fn tiles(emitter: &Emitter, problem: &Problem) -> Tiles {
@@ -103,8 +107,7 @@ pub fn tiles(emitter: &Emitter, problem: &Problem) -> Tiles {
             candidates.push((cost(&costs, problem, &tiles, gathers), tiles));
         }
     }
-    candidates.sort_by(|a, b| a.0.total_cmp(&b.0));
-    candidates.swap_remove(0).1
+    emitter.choose_cheapest(candidates, |tiles| (tiles.side, tiles.packs, tiles.columns.unroll, tiles.rows % 2))
 }
 
 /// Every tile that fits, as vectors and rows, with and without packing.

@@ -9,3 +9,4 @@ mod profile;
 mod random;
 mod support;
 mod transformer;
+mod tuning;
