@@ -22,9 +22,10 @@ Usage: cargo xtask TASK [--mesa VERSION] [ARGUMENT...]
   gpt2 [ARGUMENT...]   Generate text with GPT-2; see `cargo xtask gpt2 --help`
   train [ARGUMENT...]  Train a classifier on several ranks; see `cargo xtask train --help`
   test [ARGUMENT...]   Run the tests under the validation layers, and spirv-val on their kernels
-  bench [FILTER]       Run the criterion benchmarks
+  bench [FILTER]       Run the criterion benchmarks and the suite
   bench comm [RANKS]   Time all-reduce on each back end, beside Open MPI
   mpi openmpi|mpich    Fetch that MPI, and print the path of its mpirun
+  suite [FILTER]       Time and check typical programs on this machine's device, and print a table with a chart
   fuzz [SECONDS] [FILTER]
                        Feed each reader mutated files, for 600 seconds or as long as given
   package              Package each crate, and build it from its package
@@ -50,6 +51,7 @@ fn main() -> ExitCode {
         ("mpi", [name]) => mpi::print_launcher(name),
         ("bench", ["comm", rest @ ..]) => bench_comm::run(rest),
         ("bench", _) => tasks::bench(mesa, rest),
+        ("suite", _) => tasks::suite(mesa, rest),
         ("fuzz", _) => tasks::fuzz(rest),
         ("exec", [program, rest @ ..]) => tasks::exec(mesa, program, rest),
         ("package", _) => release::package(rest),

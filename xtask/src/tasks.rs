@@ -23,6 +23,10 @@ pub fn bench(mesa: Option<&str>, arguments: &[&str]) -> Result {
     shell::run(with_driver(mesa)?.cargo(&["bench", "--workspace", "--bench", "*", "--"]).args(arguments))
 }
 
+pub fn suite(mesa: Option<&str>, arguments: &[&str]) -> Result {
+    shell::run(with_driver(mesa)?.cargo(&["bench", "--package", "vulkhlo", "--bench", "suite", "--"]).args(arguments))
+}
+
 /// `cargo test` over the workspace, unless the arguments name packages.
 fn cargo_test(environment: &Environment, arguments: &[&str]) -> Result {
     let names_packages = arguments.iter().any(|argument| *argument == "-p" || argument.starts_with("--package"));

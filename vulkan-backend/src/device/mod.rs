@@ -27,7 +27,6 @@ use std::time::Duration;
 pub(crate) use arena::Arena;
 pub use buffer::DeviceBuffer;
 pub(crate) use cache_file::Fnv;
-pub(crate) use tunings::{Tuned, Tunings};
 pub(crate) use commands::{CommandBuffer, CommandStore, Encoder};
 pub use counters::Counters;
 pub use driver::Fault;
@@ -38,6 +37,7 @@ pub use options::DeviceOptions;
 pub use physical::{DeviceInfo, DeviceKind};
 pub(crate) use pipeline::Pipeline;
 pub(crate) use timestamps::Stopwatch;
+pub(crate) use tunings::{Tuned, Tunings};
 use vulkhlo_core::{Error, ErrorKind, Result};
 
 use self::cache_file::CacheFile;

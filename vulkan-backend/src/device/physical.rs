@@ -256,7 +256,9 @@ impl Physical {
         let vk::PhysicalDeviceProperties { vendor_id, device_id, pipeline_cache_uuid, .. } = &self.properties.core;
         let (version, bits, DeviceInfo { name, driver, .. }) = (env!("CARGO_PKG_VERSION"), usize::BITS, self.info());
         let driver_version = self.properties.core.driver_version;
-        format!("{version} {bits} {name} {vendor_id:x} {device_id:x} {driver} {driver_version:x} {pipeline_cache_uuid:x?}")
+        format!(
+            "{version} {bits} {name} {vendor_id:x} {device_id:x} {driver} {driver_version:x} {pipeline_cache_uuid:x?}"
+        )
     }
 
     pub fn profile(&self) -> DeviceProfile {

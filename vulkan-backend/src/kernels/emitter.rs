@@ -54,7 +54,17 @@ pub struct Emitter<'m> {
 
 impl<'m> Emitter<'m> {
     pub fn new(module: &'m Module, profile: &'m DeviceProfile) -> Self {
-        Self { module, profile, advisor: None, choices: Choices::default(), depth: 0, plan: Plan::default(), ops: Vec::new(), kernels: HashMap::new(), repeats: 0 }
+        Self {
+            module,
+            profile,
+            advisor: None,
+            choices: Choices::default(),
+            depth: 0,
+            plan: Plan::default(),
+            ops: Vec::new(),
+            kernels: HashMap::new(),
+            repeats: 0,
+        }
     }
 
     pub fn buffer(&mut self, ty: &TensorType, home: Home) -> Stored {

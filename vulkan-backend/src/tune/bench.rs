@@ -104,13 +104,15 @@ fn random_buffer(
 fn is_close(found: &Tensor, expected: &Tensor) -> bool {
     let Some(format) = expected.element().format().filter(|_| found != expected) else { return found == expected };
     let values = |tensor: &Tensor| -> Vec<f64> {
-        let decode = |bytes: &[u8]| format.decode(bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)));
+        let decode =
+            |bytes: &[u8]| format.decode(bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)));
         tensor.data::<u8>().chunks_exact(tensor.element().bytes()).map(decode).collect()
     };
     let (found, expected) = (values(found), values(expected));
     let finite = || expected.iter().filter(|value| value.is_finite());
     let typical = finite().map(|value| value.abs()).sum::<f64>() / finite().count().max(1) as f64;
-    let tolerance = 0.5f64.powi(format.mantissa_bits as i32 - 2).max(if format.mantissa_bits > 23 { 1e-10 } else { 1e-4 });
+    let tolerance =
+        0.5f64.powi(format.mantissa_bits as i32 - 2).max(if format.mantissa_bits > 23 { 1e-10 } else { 1e-4 });
     let agree = |(&a, &b): (&f64, &f64)| {
         a == b || (a.is_nan() && b.is_nan()) || (b.is_finite() && (a - b).abs() <= tolerance * (b.abs() + typical))
     };
@@ -132,6 +134,8 @@ mod tests {
             assert!(!is_close(&found, &expected), "{wrong} at {index}");
         }
         let integer = |value: i32| Tensor::from_slice(Element::S32, Vec::new(), &[value]).unwrap();
-        assert!(is_close(&integer(1 << 30), &integer(1 << 30)) && !is_close(&integer(1 << 30), &integer((1 << 30) + 1)));
+        assert!(
+            is_close(&integer(1 << 30), &integer(1 << 30)) && !is_close(&integer(1 << 30), &integer((1 << 30) + 1))
+        );
     }
 }

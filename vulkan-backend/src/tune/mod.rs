@@ -107,7 +107,9 @@ impl Advisor for Survey<'_> {
         let trial = site.trial(&[])?;
         if trial.counts.iter().any(|&count| count > 1) {
             let work = |step: &Step| match step {
-                Step::Dispatch(dispatch) => &dispatch.info.flops + dispatch.views.iter().map(|view| &view.bytes).sum::<Dim>(),
+                Step::Dispatch(dispatch) => {
+                    &dispatch.info.flops + dispatch.views.iter().map(|view| &view.bytes).sum::<Dim>()
+                }
                 _ => Dim::ZERO,
             };
             let work = walk(&trial.plan.steps).map(|step| work(step).eval(self.sizes).unwrap_or(0) as f64).sum::<f64>();

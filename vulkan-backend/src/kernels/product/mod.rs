@@ -61,7 +61,9 @@ pub fn emit(emitter: &mut Emitter, fused: &Fused, axes: &Product) -> Result<()> 
     }
     if emitter.profile.is_cpu {
         registers::emit(emitter, &problem, &schedule::tiles(emitter, &problem))?;
-    } else if let Some(fragments) = cooperative::Fragments::choose(emitter.profile, &problem) {
+    } else if let Some(fragments) = cooperative::Fragments::choose(emitter.profile, &problem)
+        && emitter.choose([true, false])
+    {
         cooperative::emit(emitter, &problem, fragments)?;
     } else {
         shared::emit(emitter, &problem)?;

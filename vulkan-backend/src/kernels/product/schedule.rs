@@ -88,7 +88,8 @@ pub fn parts(emitter: &Emitter, problem: &Problem) -> Dim {
     let for_cores = (enough_results / results.max(1)).min(depth / shortest).min(256);
     // Tuning may cut less, or more while parts stay long and results few.
     let finer = (4 * enough_results / results.max(1)).min(4 * depth / shortest).min(256).min(4 * for_cores.max(1));
-    let counts = [for_cores, for_cores / 4, finer].map(|count| Dim::from(depth).ceil_div(LONGEST_PART).maximum(count.max(1)));
+    let counts =
+        [for_cores, for_cores / 4, finer].map(|count| Dim::from(depth).ceil_div(LONGEST_PART).maximum(count.max(1)));
     emitter.choose_distinct(counts)
 }
 

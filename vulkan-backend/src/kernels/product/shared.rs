@@ -67,18 +67,19 @@ impl Tiling {
     }
 }
 
-fn choose(profile: &DeviceProfile, problem: &Problem) -> Tiling {
+fn choose(emitter: &Emitter, problem: &Problem) -> Tiling {
     let sides = || [4, 8, 16, 32].into_iter().flat_map(|invocations| [1, 2, 4, 8].map(|sums| (invocations, sums)));
     let shapes = sides().flat_map(|rows| sides().map(move |columns| ([rows.0, columns.0], [rows.1, columns.1])));
     let tilings = shapes.flat_map(|(invocations, tile)| [8, 16, 32].map(|depth| Tiling { invocations, tile, depth }));
     let words = Ty::of(problem.element).bits().div_ceil(32);
-    let costs = tilings.filter(|tiling| tiling.fits(profile, words)).map(|tiling| (tiling.cost(problem), tiling));
+    let fitting = tilings.filter(|tiling| tiling.fits(emitter.profile, words));
     let smallest = Tiling { invocations: [8, 8], tile: [1, 1], depth: 8 };
-    costs.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(smallest, |best| best.1)
+    let costs = fitting.map(|tiling| (tiling.cost(problem), tiling)).chain([(f64::INFINITY, smallest)]);
+    emitter.choose_cheapest(costs.collect(), |tiling| (tiling.tile, tiling.blocking().workgroup_size))
 }
 
 pub fn emit(emitter: &mut Emitter, problem: &Problem) -> Result<()> {
-    let tiling = choose(emitter.profile, problem);
+    let tiling = choose(emitter, problem);
     staging::dispatch(emitter, problem, tiling.blocking(), |block| {
         let (k, indices) = (block.launch.k, &block.launch.indices);
         let lines = tiling.blocking().extents.map(|extent| extent + PADDING);

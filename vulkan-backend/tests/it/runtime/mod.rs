@@ -1,5 +1,6 @@
 //! The runtime, on plans that are written by hand or at random, under the validation layers.
 
+mod attention;
 mod caching;
 mod control;
 mod faults;

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use vulkhlo_core::{ElementType, XlaBuilder, XlaComputation, interpreter};
-use vulkhlo_vulkan::{Alone, Device, DeviceBuffer, Dim, Element, Executable, ForcedProfile, Result, SymbolValues, Tensor};
+use vulkhlo_vulkan::{
+    Alone, Device, DeviceBuffer, Dim, Element, Executable, ForcedProfile, Result, SymbolValues, Tensor,
+};
 
 use super::support::{open, options};
 
