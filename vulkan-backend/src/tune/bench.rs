@@ -49,7 +49,7 @@ impl<'a> Bench<'a> {
     /// Whether a candidate gives the untuned results. Its outputs' memory may have held those, so that is spoilt first.
     pub fn agrees(&self, candidate: &Executable) -> Result<bool> {
         for (inputs, expected) in &self.samples {
-            let spoil = |like: &Tensor| self.device.upload(like.data::<u8>().len(), |_, piece| Ok(piece.fill(0x7b)));
+            let spoil = |like: &Tensor| self.device.upload(like.data::<u8>().len(), scribble);
             drop(expected.iter().map(spoil).collect::<Result<Vec<_>>>()?);
             if !outputs(candidate, inputs)?.iter().zip(expected).all(|(found, expected)| is_close(found, expected)) {
                 return Ok(false);
@@ -65,6 +65,11 @@ impl<'a> Bench<'a> {
         }
         Ok(times.into_iter().min().unwrap_or_default())
     }
+}
+
+fn scribble(_: usize, piece: &mut [u8]) -> Result<()> {
+    piece.fill(0x7b);
+    Ok(())
 }
 
 fn outputs(executable: &Executable, inputs: &[DeviceBuffer]) -> Result<Vec<Tensor>> {
