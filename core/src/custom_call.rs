@@ -122,6 +122,8 @@ pub(crate) fn refusal(target: &str) -> Error {
     let lower = target.to_ascii_lowercase();
     if SHARD_BOUNDARIES.contains(&target) {
         error.help("the module is not yet split among its devices: pass the program of one device")
+    } else if target == "GetRngSeed" {
+        error.help("pass the module as it was before XLA optimized it")
     } else if lower.contains("python") && lower.contains("callback") {
         error.help("it calls back into the Python process that traced it: export the program without callbacks")
     } else if FOREIGN_PREFIXES.iter().any(|prefix| lower.starts_with(prefix)) && !lower.starts_with("custom") {

@@ -17,6 +17,10 @@ pub const MAX_TYPE_NODES: usize = 1 << 17;
 pub const MAX_CALL_DEPTH: usize = 128;
 /// The instructions of a module, with a computation counted once for each place that calls it.
 pub const MAX_INSTRUCTIONS: usize = 1 << 22;
+/// The instructions of a whole `HloModuleProto` in memory, where each takes kilobytes. Reading a file needs none.
+pub const MAX_PROTO_INSTRUCTIONS: usize = 1 << 19;
+/// The tuple members and axes in the arguments and results of all the calls of a module.
+pub const MAX_CALL_TRAFFIC: usize = 1 << 26;
 /// The points along one axis of a Fourier transform that a device runs, whose tables are about as long.
 pub const MAX_FFT_LENGTH: usize = 1 << 26;
 /// The replicas times the partitions of a module.

@@ -46,7 +46,7 @@ pub(crate) fn collective_reduction(reducer: &Computation) -> Result<BinaryOp> {
         _ => id,
     };
     let root = reducer[reducer.root].operands.first().map_or(reducer.root, |&from| through(reducer.root, from));
-    let mut operands: Vec<_> = reducer[root].operands.iter().map(|&id| through(id, id)).collect();
+    let mut operands: Vec<_> = reducer[root].operands.iter().take(2).map(|&id| through(id, id)).collect();
     operands.sort_by_key(|id| reducer.parameters.iter().take(2).position(|parameter| parameter == id));
     let keeps_type = reducer.parameter_types().take(2).all(|ty| ty == reducer.result_type());
     match reducer[root].op {

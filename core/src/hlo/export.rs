@@ -42,7 +42,7 @@ impl Sink for Collector {
 
     fn instruction(&mut self, instruction: &HloInstructionProto, _: Span) -> Result<()> {
         self.instructions += 1;
-        limits::check(self.instructions, limits::MAX_INSTRUCTIONS, "instructions")?;
+        limits::check(self.instructions, limits::MAX_PROTO_INSTRUCTIONS, "instructions in an HloModuleProto")?;
         let mut instruction = instruction.clone();
         instruction.shape.iter_mut().for_each(shape::fill_layouts);
         instruction.literal.iter_mut().for_each(fill_literal_layouts);

@@ -72,6 +72,7 @@ impl Layout {
     pub(super) fn of(shape: &ShapeProto) -> Result<Self> {
         let Some(layout) = &shape.layout else { return Ok(Self::RowMajor) };
         let (order, rank) = (&layout.minor_to_major, shape.dimensions.len());
+        limits::check(rank, limits::MAX_RANK, "axes in a tensor")?;
         let is_permutation = order.len() == rank && (0..rank as i64).all(|axis| order.contains(&axis));
         ensure!(is_permutation || order.is_empty(), "the layout {order:?} does not order {rank} axes");
         let dense = layout.dim_level_types.iter().all(|&level| level == 0);

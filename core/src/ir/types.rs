@@ -105,6 +105,15 @@ impl Type {
         if let Self::Tensor(tensor) = self { Some(tensor) } else { None }
     }
 
+    /// The tuple members and axes in it: about the work of comparing it with another.
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::Tensor(tensor) => tensor.rank(),
+            Self::Tuple(members) => members.iter().map(|member| 1 + member.weight()).sum(),
+            Self::Token => 0,
+        }
+    }
+
     /// The tuple indices that lead to each of the [`leaves`](Self::leaves).
     pub fn leaf_paths(&self) -> Vec<Vec<usize>> {
         match self {

@@ -12,7 +12,7 @@ impl Importer<'_> {
         let Source { proto, opcode, operands, .. } = source;
         let groups = groups::expand(proto)?;
         let members = groups.iter().map(Vec::len).sum::<usize>() + proto.source_target_pairs.len();
-        self.grow(members.saturating_mul(operands.len()))?;
+        self.grow(members.saturating_mul(operands.len().max(1)))?;
         if proto.has_dynamic_root || !proto.dynamic_slice_sizes.is_empty() {
             return Err(Error::unsupported(format!("{opcode} with a dynamic root, or in place, is not supported")));
         }

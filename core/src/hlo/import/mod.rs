@@ -14,7 +14,7 @@ use vulkhlo_proto::xla::{HloInstructionProto, ShapeProto};
 use super::Sink;
 use super::shape::{self, Layout};
 use crate::custom_call::CustomCall;
-use crate::ir::{Builder, CompId, Computation, Element, InstrId, Op, TensorType, Type, ensure};
+use crate::ir::{Builder, CompId, Computation, Element, Instr, InstrId, Op, TensorType, Type, ensure};
 use crate::{Error, Result, Span, expand, limits};
 
 /// The part of an asynchronous op that an instruction is. We do all the work at the start.
@@ -57,6 +57,8 @@ pub(super) struct Importer<'a> {
     current: (i64, Span),
     /// The instructions and the members of replica groups so far, which compact spellings must not multiply at will.
     size: usize,
+    /// The weight of the types that calls have taken and given so far. A short call may pass a large tuple.
+    traffic: usize,
 }
 
 impl Default for Importer<'_> {
@@ -76,7 +78,9 @@ impl Sink for Importer<'_> {
         let first = self.builder.instrs().len();
         let defined = self.value(proto).and_then(|value| {
             ensure!(self.values.insert(proto.id, value).is_none(), "its id {} is used twice", proto.id);
-            self.grow(self.builder.instrs().len() - first)
+            // Eight axes take as much memory as an instruction.
+            let size = |instr: &Instr| 1 + instr.ty.as_tensor().map_or(0, |ty| ty.rank() / 8);
+            self.grow(self.builder.instrs()[first..].iter().map(size).sum())
         });
         defined.map_err(|error| error.about(format_args!("%{}", proto.name.escape_debug())).at(&self.builder.span))?;
         self.builder.rename_from(first, &proto.name);
@@ -105,12 +109,22 @@ impl<'a> Importer<'a> {
             values: HashMap::new(),
             current: Default::default(),
             size: 0,
+            traffic: 0,
         }
     }
 
     fn grow(&mut self, count: usize) -> Result<()> {
         self.size = self.size.saturating_add(count);
         limits::check(self.size, limits::MAX_INSTRUCTIONS, "instructions and members of replica groups")
+    }
+
+    fn count_traffic(&mut self, Source { operands, called, .. }: &Source) -> Result<()> {
+        let arguments = operands.iter().filter(|_| !called.is_empty()).map(|&id| self.builder.ty(id));
+        for ty in arguments.chain(called.iter().map(|callee| self.computations[callee.index()].result_type())) {
+            self.traffic += ty.weight();
+            limits::check(self.traffic, limits::MAX_CALL_TRAFFIC, "tuple members and axes passed in calls")?;
+        }
+        Ok(())
     }
 
     fn operand(&self, id: i64, pending: bool) -> Result<&Value> {
@@ -155,6 +169,7 @@ impl<'a> Importer<'a> {
     /// Adds the ops that an instruction stands for.
     fn build(&mut self, source: &Source) -> Result<InstrId> {
         let Source { proto, operands, .. } = source;
+        self.count_traffic(source)?;
         match (source.opcode, &operands[..]) {
             ("constant", []) => self.constant(proto.literal.as_ref(), 0),
             ("bitcast", &[operand]) => {

@@ -22,8 +22,12 @@ fn nested(cursor: &mut Cursor, depth: usize, nodes: &mut usize) -> Result<ShapeP
         return Ok(shape);
     }
     shape.element_type = cursor.word_as("an element type, such as `f32`", element_type)?;
-    (shape.dimensions, shape.is_dynamic_dimension) = cursor.list("[", "]", size)?.into_iter().unzip();
-    limits::check(shape.dimensions.len(), limits::MAX_RANK, "axes in a tensor")?;
+    shape.is_dynamic_dimension = cursor.list("[", "]", |cursor| {
+        limits::check(shape.dimensions.len() + 1, limits::MAX_RANK, "axes in a tensor")?;
+        let (size, dynamic) = size(cursor)?;
+        shape.dimensions.push(size);
+        Ok(dynamic)
+    })?;
     shape.layout = layout(cursor)?.map(Box::new);
     Ok(shape)
 }
