@@ -59,7 +59,10 @@ fn short_lines_cannot_ask_for_endless_work() {
     let groups = format!("y = () collective-broadcast({}), replica_groups=[1,65536]<=[65536]", ["x"; 65].join(","));
     assert_refused(entry(&format!("x = f32[] parameter(0)\n{groups}")), "members of replica groups");
     let tuple = format!("x = ({}) parameter(0)\n", vec![format!("f32{:?}", [1; MAX_RANK]); 2000].join(","));
-    let calls = format!("f {{ {tuple} c = f32[] constant(0) }} main {{ {tuple} y = call({}), to_apply=f }}", ["x"; 600].join(","));
+    let calls = format!(
+        "f {{ {tuple} c = f32[] constant(0) }} main {{ {tuple} y = call({}), to_apply=f }}",
+        ["x"; 600].join(",")
+    );
     assert_refused(calls, "passed in calls");
 }
 
