@@ -63,23 +63,27 @@ pub(super) fn bit_generator<'g>(algorithm: RngAlgorithm, state: Val<'g>, ty: &Te
 
 /// Advances the counter in `state`. For 32 bits, a block's words go to neighbours along one axis.
 fn threefry_bits<'g>(state: &mut [Val<'g>], ty: &TensorType) -> Val<'g> {
-    let (key, first) = (state[0], state[1]);
-    let mut blocks = |count: Dim| {
-        state[1] = first + &count;
-        threefry(key, offsets(first, &count) + first)
-    };
+    let (key, first, count) = (state[0], state[1], ty.count());
     if ty.element.bytes() == 8 {
-        return join(blocks(ty.count()));
+        state[1] = first + &count;
+        return join(threefry(key, offsets(first, &count) + first));
     }
-    // The axis is the first even one, or else the longest. XLA would choose at each size; here a symbol counts as odd.
-    let dims = if ty.dims.is_empty() { vec![Dim::ONE] } else { ty.dims.clone() };
-    let even = dims.iter().position(|size| size.modulo(2) == 0);
-    let longest = (0..dims.len()).rev().max_by_key(|&axis| dims[axis].as_constant().unwrap_or(i64::MAX));
-    let axis = even.or(longest).unwrap_or(0);
-    let [outer, inner]: [Dim; 2] = [&dims[..axis], &dims[axis + 1..]].map(|dims| dims.iter().product());
-    let pairs = dims[axis].ceil_div(2);
-    let halves = blocks(&outer * &pairs * &inner).map(|half| half.reshape(&[&outer * &pairs, inner.clone()]));
-    key.graph.stack(&halves, 1).reshape(&[outer, pairs * 2, inner]).slice(1, 0, &dims[axis])
+    let offset = key.graph.iota(U32, std::slice::from_ref(&count), 0);
+    let [size, inner] = paired_axis(offset, &ty.dims);
+    let (line, pairs) = (offset / inner, (size + 1) / 2);
+    let block = (line / size * pairs + line % size / 2) * inner + offset % inner;
+    state[1] = first + (offset.like(&count) / size.max(1) * pairs).convert(U64);
+    let [even, odd] = threefry(key, block.convert(U64) + first);
+    (line % size % 2).equals(0).select(even, odd)
+}
+
+/// The size and the stride of the first even axis, or else of the longest. With symbols, that is settled at run time.
+fn paired_axis<'g>(like: Val<'g>, dims: &[Dim]) -> [Val<'g>; 2] {
+    let describe = |axis: usize| [like.like(&dims[axis]), like.like(&dims[axis + 1..].iter().product::<Dim>())];
+    let choose = |new: Val<'g>, axis: [Val<'g>; 2], old: [Val<'g>; 2]| [0, 1].map(|i| new.select(axis[i], old[i]));
+    let axes = || (0..dims.len()).map(describe);
+    let longest = axes().fold([like.like(1); 2], |old, axis| choose(axis[0].greater(old[0]), axis, old));
+    axes().rfold(longest, |old, axis| choose((axis[0] % 2).equals(0), axis, old))
 }
 
 /// Advances the 128-bit counter in `state`. Without a third word, the key doubles as its high half.

@@ -5,6 +5,7 @@ mod counted;
 mod effects;
 mod files;
 mod linalg;
+mod scale;
 
 use vulkhlo_core::collectives::Alone;
 use vulkhlo_core::interpreter::{self, convert};
