@@ -37,6 +37,14 @@ impl Storage {
 }
 
 /// An array on a device. It never changes, but an execution that it is donated to uses it up.
+///
+/// ```
+/// let buffer = vulkhlo::PjRtClient::cpu()?.buffer_from_host_buffer(&[1.5f32], &[], None)?;
+/// let scalar = buffer.to_literal_sync()?;
+/// assert_eq!(scalar.array_shape()?.dims(), []);
+/// assert_eq!(scalar.to_vec::<f32>()?, [1.5]);
+/// # Ok::<(), vulkhlo::Error>(())
+/// ```
 pub struct PjRtBuffer {
     client: PjRtClient,
     device: usize,

@@ -71,6 +71,7 @@ fn a_bad_file_is_refused_with_its_cause() {
     let mut damaged = npz(Stored, false, &[("a.npy", &npy("'|u1'", "False", "(4,)", b"data"))]);
     let data = damaged.windows(4).position(|bytes| bytes == b"data").unwrap();
     damaged[data] ^= 1;
+    let one_byte = r#"{"dtype":"U8","shape":[],"data_offsets":[0,1]}"#;
     for (bytes, cause) in [
         (npy("'|O'", "False", "()", b"\x80\x04"), "pickled"),
         (npy("'<U3'", "False", "()", &[0; 12]), "text"),
@@ -86,6 +87,8 @@ fn a_bad_file_is_refused_with_its_cause() {
         (damaged, "checksum"),
         (safetensors(r#"{"a":{"dtype":"U8","shape":[9],"data_offsets":[0,9]}}"#, &[0]), "shorter than its header"),
         (safetensors(r#"{"a":{"dtype":"U8","shape":[9],"data_offsets":[0,1]}}"#, &[0]), "malformed"),
+        (safetensors(&format!(r#"{{"a":{one_byte},"b":{one_byte}}}"#), &[0]), "overlap"),
+        (safetensors(&format!(r#"{{"a":{}"#, "[".repeat(100_000)), &[]), "not a JSON object"),
         (br#"{"weight_map": {"a": "../other.safetensors"}}"#.to_vec(), "outside"),
         (br#"{"n_layer": 12}"#.to_vec(), "weight_map"),
         (b"version https://git-lfs.github.com/spec/v1".to_vec(), "git lfs pull"),

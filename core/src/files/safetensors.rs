@@ -3,40 +3,44 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{BufReader, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
-use safetensors::tensor::{Dtype, Metadata, TensorInfo};
+use miniserde::json::{self, Number, Object, Value};
 
 use super::{MAX_HEADER_BYTES, Source, read_data};
 use crate::ir::{Element, Tensor};
 use crate::{Error, Result};
 
-const DTYPES: &[(Element, Dtype)] = &[
-    (Element::Pred, Dtype::BOOL),
-    (Element::S8, Dtype::I8),
-    (Element::S16, Dtype::I16),
-    (Element::S32, Dtype::I32),
-    (Element::S64, Dtype::I64),
-    (Element::U8, Dtype::U8),
-    (Element::U16, Dtype::U16),
-    (Element::U32, Dtype::U32),
-    (Element::U64, Dtype::U64),
-    (Element::F16, Dtype::F16),
-    (Element::Bf16, Dtype::BF16),
-    (Element::F32, Dtype::F32),
-    (Element::F64, Dtype::F64),
-    (Element::C64, Dtype::C64),
-    (Element::F8E5M2, Dtype::F8_E5M2),
-    (Element::F8E4M3Fn, Dtype::F8_E4M3),
-    (Element::F8E4M3Fnuz, Dtype::F8_E4M3FNUZ),
-    (Element::F8E5M2Fnuz, Dtype::F8_E5M2FNUZ),
-    (Element::F8E8M0Fnu, Dtype::F8_E8M0),
+const DTYPES: &[(Element, &str)] = &[
+    (Element::Pred, "BOOL"),
+    (Element::S8, "I8"),
+    (Element::S16, "I16"),
+    (Element::S32, "I32"),
+    (Element::S64, "I64"),
+    (Element::U8, "U8"),
+    (Element::U16, "U16"),
+    (Element::U32, "U32"),
+    (Element::U64, "U64"),
+    (Element::F16, "F16"),
+    (Element::Bf16, "BF16"),
+    (Element::F32, "F32"),
+    (Element::F64, "F64"),
+    (Element::C64, "C64"),
+    (Element::F8E5M2, "F8_E5M2"),
+    (Element::F8E4M3Fn, "F8_E4M3"),
+    (Element::F8E4M3Fnuz, "F8_E4M3FNUZ"),
+    (Element::F8E5M2Fnuz, "F8_E5M2FNUZ"),
+    (Element::F8E8M0Fnu, "F8_E8M0"),
 ];
 
 /// The header's length comes first, in this many bytes.
 const LENGTH_BYTES: usize = 8;
 
-pub fn dtype(element: Element) -> Result<Dtype> {
+/// The one key of a header that is not a tensor's.
+const METADATA: &str = "__metadata__";
+
+pub fn dtype(element: Element) -> Result<&'static str> {
     let found = DTYPES.iter().find(|(ours, _)| *ours == element).map(|&(_, dtype)| dtype);
     found.ok_or_else(|| Error::unsupported(format!("safetensors has no type for {element}")).help("use an .npz file"))
 }
@@ -67,7 +71,49 @@ pub fn find_in_folder(folder: &Path) -> Result<PathBuf> {
 pub struct Shards {
     files: Vec<Shard>,
     /// Each tensor's key, file and description.
-    tensors: Vec<(String, usize, TensorInfo)>,
+    tensors: Vec<(String, usize, Entry)>,
+}
+
+/// What a header says of one tensor.
+struct Entry {
+    dtype: String,
+    dims: Vec<usize>,
+    /// Where its bytes are, from the end of the header.
+    bytes: Range<usize>,
+}
+
+impl Entry {
+    fn parse(value: &Value) -> Option<Self> {
+        let Value::Object(fields) = value else { return None };
+        let number =
+            |value: &Value| if let Value::Number(Number::U64(n)) = value { (*n).try_into().ok() } else { None };
+        let numbers = |name: &str| -> Option<Vec<usize>> {
+            if let Value::Array(values) = fields.get(name)? { values.iter().map(number).collect() } else { None }
+        };
+        let Value::String(dtype) = fields.get("dtype")? else { return None };
+        let [start, end] = numbers("data_offsets")?.try_into().ok()?;
+        (start <= end).then_some(Self { dtype: dtype.clone(), dims: numbers("shape")?, bytes: start..end })
+    }
+}
+
+fn malformed(cause: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("the safetensors header is malformed: {cause}"))
+}
+
+/// A header's entries, in the order of their data, which may not overlap.
+fn parse_header(bytes: &[u8]) -> Result<Vec<(String, Entry)>> {
+    let header = std::str::from_utf8(bytes).ok().and_then(|text| json::from_str(text).ok());
+    let Some(Value::Object(header)) = header else { return Err(malformed("it is not a JSON object")) };
+    let mut entries = Vec::new();
+    for (key, value) in header.iter().filter(|(key, _)| *key != METADATA) {
+        let incomplete = || malformed(format_args!("{key:?} has no readable dtype, shape and data_offsets"));
+        entries.push((key.clone(), Entry::parse(value).ok_or_else(incomplete)?));
+    }
+    entries.sort_by_key(|(_, entry)| (entry.bytes.start, entry.bytes.end));
+    match entries.windows(2).find(|pair| pair[0].1.bytes.end > pair[1].1.bytes.start) {
+        Some(pair) => Err(malformed(format_args!("{:?} and {:?} overlap", pair[0].0, pair[1].0))),
+        None => Ok(entries),
+    }
 }
 
 struct Shard {
@@ -85,15 +131,18 @@ impl Shards {
     pub fn from_index(source: Box<dyn Source>, folder: &Path) -> Result<Self> {
         let mut bytes = Vec::new();
         source.take(MAX_HEADER_BYTES).read_to_end(&mut bytes)?;
-        let index: serde_json::Value = serde_json::from_str(&crate::read::decode_text(&bytes)?)
-            .map_err(|error| Error::invalid(format!("the index of shards is not valid JSON: {error}")))?;
+        let index: Value = json::from_str(&crate::read::decode_text(&bytes)?)
+            .map_err(|_| Error::invalid("the index of shards is not valid JSON"))?;
         let no_map = || {
             Error::invalid("this JSON file has no `weight_map` from tensors to the files that hold them")
                 .help("give model.safetensors.index.json, or a .safetensors file")
         };
         let mut keys_by_file = BTreeMap::<&str, BTreeSet<&str>>::new();
-        for (key, file) in index["weight_map"].as_object().ok_or_else(no_map)? {
-            keys_by_file.entry(file.as_str().ok_or_else(no_map)?).or_default().insert(key);
+        let Value::Object(index) = &index else { return Err(no_map()) };
+        let Some(Value::Object(weight_map)) = index.get("weight_map") else { return Err(no_map()) };
+        for (key, file) in weight_map {
+            let Value::String(file) = file else { return Err(no_map()) };
+            keys_by_file.entry(file).or_default().insert(key);
         }
 
         let mut shards = Self::default();
@@ -101,10 +150,10 @@ impl Shards {
             if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
                 return Err(Error::invalid(format!("the shard {name:?} is outside the index's folder")));
             }
-            let mut add = || {
+            let add = || {
                 let file = File::open(folder.join(name))?;
                 let length = file.metadata()?.len();
-                shards.add(Box::new(BufReader::new(file)), length, Some(&keys))
+                shards.add(Box::new(BufReader::new(file)), length, Some(keys))
             };
             add().map_err(|error| error.about(format_args!("the shard {name:?}")))?;
         }
@@ -112,7 +161,7 @@ impl Shards {
     }
 
     /// Adds one file's tensors: those in `keys`, or all.
-    fn add(&mut self, mut source: Box<dyn Source>, length: u64, keys: Option<&BTreeSet<&str>>) -> Result<()> {
+    fn add(&mut self, mut source: Box<dyn Source>, length: u64, mut keys: Option<BTreeSet<&str>>) -> Result<()> {
         let cut_short = || Error::invalid("the file is shorter than its header says").help("download or save it again");
         let mut header_length = [0; LENGTH_BYTES];
         source.read_exact(&mut header_length).map_err(|_| cut_short())?;
@@ -123,16 +172,18 @@ impl Shards {
         }
         let data_start = LENGTH_BYTES as u64 + header_length;
         let data_length = length.checked_sub(data_start).ok_or_else(cut_short)?;
-        let header: Metadata = serde_json::from_reader(source.by_ref().take(header_length))
-            .map_err(|error| Error::invalid(format!("the safetensors header is malformed: {error}")))?;
-        if header.data_len() as u64 > data_length {
-            return Err(cut_short());
+        let mut header = vec![0; header_length as usize];
+        source.read_exact(&mut header)?;
+        for (key, entry) in parse_header(&header)? {
+            if entry.bytes.end as u64 > data_length {
+                return Err(cut_short());
+            }
+            if keys.as_mut().is_none_or(|keys| keys.remove(&*key)) {
+                self.tensors.push((key, self.files.len(), entry));
+            }
         }
-        let keys = keys.map_or_else(|| header.offset_keys(), |keys| keys.iter().map(|&key| key.into()).collect());
-        for key in keys {
-            let absent = || Error::invalid(format!("the index lists {key:?}, but the file does not hold it"));
-            let info = header.info(&key).ok_or_else(absent)?.clone();
-            self.tensors.push((key, self.files.len(), info));
+        if let Some(key) = keys.iter().flatten().next() {
+            return Err(Error::invalid(format!("the index lists {key:?}, but the file does not hold it")));
         }
         self.files.push(Shard { source, data_start });
         Ok(())
@@ -143,15 +194,16 @@ impl Shards {
     }
 
     pub fn read(&mut self, index: usize) -> Result<Tensor> {
-        let (_, file, TensorInfo { dtype, shape, data_offsets: (start, end) }) = &self.tensors[index];
-        let Some(&(element, _)) = DTYPES.iter().find(|(_, theirs)| theirs == dtype) else {
-            return Err(Error::unsupported(format!(
-                "the type {dtype} is narrower than a byte, which is not supported"
-            )));
+        let (_, file, Entry { dtype, dims, bytes }) = &self.tensors[index];
+        let Some(&(element, _)) = DTYPES.iter().find(|(_, name)| name == dtype) else {
+            return Err(Error::unsupported(format!("the type {dtype:?} is not supported")));
         };
+        if dims.iter().try_fold(element.bytes(), |size, &dim| size.checked_mul(dim)) != Some(bytes.len()) {
+            return Err(malformed(format_args!("its {} bytes do not fit its type and shape", bytes.len())));
+        }
         let Shard { source, data_start } = &mut self.files[*file];
-        source.seek(SeekFrom::Start(*data_start + *start as u64))?;
-        read_data(source, (end - start) as u64, element, shape.clone())
+        source.seek(SeekFrom::Start(*data_start + bytes.start as u64))?;
+        read_data(source, bytes.len() as u64, element, dims.clone())
     }
 }
 
@@ -159,18 +211,22 @@ pub fn write(sink: &mut dyn Write, tensors: &[(&str, &Tensor)]) -> Result<()> {
     // Wide types go first, which leaves every tensor aligned with no gaps.
     let mut tensors = tensors.to_vec();
     tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.element().bytes()));
-    let (mut infos, mut keys, mut end) = (Vec::new(), BTreeSet::from(["__metadata__"]), 0);
-    for (key, tensor) in &tensors {
-        if !keys.insert(key) {
+    let numbers =
+        |numbers: &[usize]| Value::Array(numbers.iter().map(|&n| Value::Number(Number::U64(n as u64))).collect());
+    let (mut header, mut start) = (Object::new(), 0);
+    for &(key, tensor) in &tensors {
+        let end = start + tensor.data::<u8>().len();
+        let fields = [
+            ("dtype".to_owned(), Value::String(dtype(tensor.element())?.into())),
+            ("shape".to_owned(), numbers(tensor.dims())),
+            ("data_offsets".to_owned(), numbers(&[start, end])),
+        ];
+        if key == METADATA || header.insert(key.into(), Value::Object(fields.into_iter().collect())).is_some() {
             return Err(Error::invalid(format!("the name {key:?} is taken")));
         }
-        let data_offsets = (end, end + tensor.data::<u8>().len());
-        end = data_offsets.1;
-        let info = TensorInfo { dtype: dtype(tensor.element())?, shape: tensor.dims().to_vec(), data_offsets };
-        infos.push((key.to_string(), info));
+        start = end;
     }
-    let header = Metadata::new(None, infos).map_err(|error| Error::internal(error.to_string()))?;
-    let mut header = serde_json::to_vec(&header).map_err(|error| Error::internal(error.to_string()))?;
+    let mut header = json::to_string(&Value::Object(header)).into_bytes();
     header.resize(header.len().next_multiple_of(LENGTH_BYTES), b' ');
     sink.write_all(&(header.len() as u64).to_le_bytes())?;
     sink.write_all(&header)?;
