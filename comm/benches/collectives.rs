@@ -1,4 +1,5 @@
 //! Each collective on two and on four threads, for a small, a middling and a large message.
+#![allow(missing_docs)]
 
 use std::thread;
 use std::time::{Duration, Instant};
