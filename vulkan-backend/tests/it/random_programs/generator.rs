@@ -74,7 +74,7 @@ impl Recipe {
             steps: Vec::new(),
         };
         generator.first_inputs();
-        let count = generator.rng.usize(2..10);
+        let count = if generator.one_in(12) { 12 } else { generator.rng.usize(1..7) };
         generator.run_steps(count);
         generator.finish()
     }
@@ -410,7 +410,8 @@ impl Generator {
     /// The elements of `x`, repeated or cut short.
     pub fn resize(&mut self, x: Var, dims: &[Dim]) -> Var {
         let (have, want): (Dim, Dim) = (self.ty(x).count(), dims.iter().product());
-        let mut flat = if self.count(x) == 0 { self.iota(&[&want + 1], 0) } else { self.reshape(x, &[have.clone()]) };
+        let mut flat =
+            if self.count(x) == 0 { self.iota(&[&want + 1], 0) } else { self.reshape(x, std::slice::from_ref(&have)) };
         if (1..self.size(&want)).contains(&self.count(x)) {
             let copies = self.size(&want).div_ceil(self.count(x));
             let tiled = self.unary(Op::Broadcast { dims: vec![copies.into(), have.clone()], axes: vec![1] }, flat);

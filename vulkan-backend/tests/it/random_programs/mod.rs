@@ -11,6 +11,7 @@ mod indexing;
 mod movement;
 mod reduction;
 
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use generator::{Program, Recipe};
@@ -60,6 +61,21 @@ fn lowering_changes_no_result() {
         vulkhlo_core::ir::verify(&lowered)?;
         Ok(vec![interpreter::run(&lowered, program.inputs.clone(), &mut Alone)?])
     });
+}
+
+/// A program whose results are all one number, or which simplifies to nothing, would agree with any back end.
+#[test]
+fn programs_are_not_degenerate() {
+    let (mut varied, mut ops) = (0, BTreeSet::new());
+    for program in (0..QUICK_SHARE).map(|seed| Recipe::new(seed, true).cook()) {
+        let lowered = passes::lower(&program.module).unwrap();
+        ops.extend(lowered.computations.iter().flat_map(|c| &c.instrs).map(|instr| instr.op.name()));
+        let is_varied = |x: &Tensor| x.data::<u8>().chunks(x.element().bytes()).collect::<BTreeSet<_>>().len() > 2;
+        varied += u64::from(interpreter::run(&lowered, program.inputs, &mut Alone).unwrap().iter().any(is_varied));
+    }
+    assert!(varied > QUICK_SHARE * 2 / 3, "only {varied} programs have varied results");
+    let wanted = "dot convolution reduce reduce-window select-and-scatter gather scatter sort while conditional pad";
+    assert!(wanted.split(' ').all(|op| ops.contains(op)), "{ops:?}");
 }
 
 /// Runs twice: on borrowed inputs, which must stay as they are, and then on the same ones donated.
