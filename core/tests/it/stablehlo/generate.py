@@ -1,7 +1,7 @@
 """Writes the files in `fixtures`: programs as JAX emits them, and what JAX's CPU back end computes for them.
 
-Run it from this folder, with `jax` and `flatbuffers` installed. Each line of `NAME.runs` is `in` or `out`, a type, the sizes and the
-bytes of a tensor, and a blank line separates two runs.
+Run it from this folder, with `jax` and `flatbuffers` installed. Each line of `NAME.runs` is `in` or `out`, a type,
+the sizes and the bytes of a tensor, and a blank line separates two runs.
 """
 
 import os
@@ -63,7 +63,8 @@ def lowered(name, function, inputs, **options):
 
 def exported(name, function, shapes, runs, platforms=("vulkan",), constraints=()):
     scope = export.SymbolicScope(constraints)
-    specs = [jax.ShapeDtypeStruct(export.symbolic_shape(s, scope=scope), x.dtype) for s, x in zip(shapes, runs[0])]
+    pairs = zip(shapes, runs[0], strict=False)
+    specs = [jax.ShapeDtypeStruct(export.symbolic_shape(s, scope=scope), x.dtype) for s, x in pairs]
     result = export.export(jax.jit(function), platforms=platforms, disabled_checks=QR)(*specs)
     (FOLDER / f"{name}.exported").write_bytes(result.serialize())
     write_runs(name, function, runs)
