@@ -25,7 +25,7 @@ use self::program::Program;
 use self::recording::{Recording, Recordings};
 use self::run::Run;
 use crate::device::{Device, DeviceBuffer, lock};
-use crate::plan::Plan;
+use crate::plan::{self, Plan};
 use crate::session::{DeviceSessionHandler, SessionState, SessionStateHandler, arena_symbols};
 
 /// The value of each symbol at which an arena is planned when nothing better is known.
@@ -78,7 +78,9 @@ impl Executable {
     }
 
     /// Loads a plan that was made for the device's profile.
-    pub fn from_plan(device: &Device, plan: Plan) -> Result<Self> {
+    pub fn from_plan(device: &Device, mut plan: Plan) -> Result<Self> {
+        plan::check(&plan)?;
+        plan::lodge_in_outputs(&mut plan);
         let mut hint = SymbolValues::default();
         arena_symbols(&plan).into_iter().for_each(|symbol| hint.set(symbol, TYPICAL_SIZE));
         let session = DeviceSessionHandler::from_plan(&plan, &hint)?;

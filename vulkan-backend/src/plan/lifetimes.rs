@@ -7,14 +7,16 @@ use vulkhlo_core::Symbol;
 use super::{Plan, Step, View};
 
 /// For each buffer, the steps that it lives through, counted in the order in which they are written. The range is
-/// empty for a buffer that no step touches.
+/// empty for a buffer that no step touches. The caller reads the outputs in one more step.
 ///
 /// A buffer lives from its first touch to its last, and through the whole of a loop if it is touched both inside
 /// and outside, or if it may carry a value from one iteration to the next. It is taken to carry one unless its first
 /// touch only writes, and none of its writes moves with the counter of a loop.
 pub(crate) fn lifetimes(plan: &Plan) -> Vec<Range<usize>> {
+    let outputs: Vec<_> = plan.outputs.iter().map(|&(_, buffer)| plan.whole(buffer)).collect();
     let mut walk = Walk { plan, now: 0, loops: Vec::new(), open: Vec::new(), uses: vec![None; plan.buffers.len()] };
     walk.steps(&plan.steps);
+    walk.step(&outputs, []);
     walk.uses.iter().map(|uses| uses.as_ref().map_or(0..0, |uses| walk.lifetime(uses))).collect()
 }
 

@@ -5,6 +5,7 @@
 
 mod check;
 mod lifetimes;
+mod lodging;
 
 use std::ops::Index;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use vulkhlo_core::{Dim, Symbol};
 
 pub(crate) use self::check::check;
 pub(crate) use self::lifetimes::lifetimes;
+pub(crate) use self::lodging::lodge_in_outputs;
 use crate::kernel::Kernel;
 
 macro_rules! id {

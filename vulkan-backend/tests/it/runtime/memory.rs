@@ -101,6 +101,23 @@ fn values_in_a_loop_share_memory_unless_they_outlive_an_iteration() {
 }
 
 #[test]
+fn values_that_die_before_an_output_is_written_take_no_arena() {
+    let device = open(&options(None));
+    let mut p = Planner::new(&device);
+    let (input, output) = (p.input(64, Home::Input), p.output(128));
+    let [first, second, third] = [(); 3].map(|()| p.buffer(64, Home::Arena));
+    let steps = vec![
+        p.set(&first, &[&input], 1),
+        p.set(&second, &[&first], 1),
+        p.set(&third, &[&first, &second], 0),
+        repeat("i", 2, vec![p.set(&view(output.buffer, Dim::symbol("i") * 64, 64), &[&third], 0)]),
+    ];
+    let executable = p.load(&device, steps);
+    assert_eq!(executable.arena_bytes(&SymbolValues::default()).unwrap(), 256);
+    assert_eq!(run(&executable, &[10; 64]), [11 + 3 * 12; 128]);
+}
+
+#[test]
 fn a_session_handler_lends_pooled_arenas() {
     let device = open(&options(None));
     let mut p = Planner::new(&device);

@@ -17,6 +17,7 @@ const CONSTANT_WORDS: usize = 200;
 struct Generator {
     rng: Rng,
     planner: Planner,
+    n: Dim,
     /// The buffers that hold something here.
     defined: Vec<View>,
     /// The counters of the loops around this place, all below 3.
@@ -25,21 +26,25 @@ struct Generator {
 }
 
 impl Generator {
-    fn plan(device: &Device, seed: u64) -> Plan {
+    fn plan(device: &Device, seed: u64, n: Dim) -> Plan {
         let (rng, mut planner) = (Rng::with_seed(seed), Planner::new(device));
-        let defined = [Home::Input, Home::Input, Home::Donated].map(|home| planner.input(Self::words(), home)).to_vec();
+        let defined =
+            [Home::Input, Home::Input, Home::Donated].map(|home| planner.input(Self::words(&n), home)).to_vec();
         planner.give(&defined[2]);
-        let mut generator = Self { rng, planner, defined, counters: Vec::new(), depth: 0 };
+        let mut generator = Self { rng, planner, n, defined, counters: Vec::new(), depth: 0 };
         let mut steps: Vec<_> = (0..12).flat_map(|_| generator.step()).collect();
 
-        let Self { mut planner, defined, .. } = generator;
-        let output = planner.output(Self::words());
+        let Self { mut planner, n, defined, .. } = generator;
+        let output = planner.output(Self::words(&n));
         steps.push(planner.set(&output, &defined.iter().rev().take(3).collect::<Vec<_>>(), 0));
+        // At constant sizes, values of the arena move into this until it is written.
+        let late = planner.output(Self::words(&n) * 4);
+        steps.push(planner.set(&late, &[], 7));
         Plan { steps, ..planner.plan }
     }
 
-    fn words() -> Dim {
-        Dim::symbol("n") * 2 + SLACK
+    fn words(n: &Dim) -> Dim {
+        n * 2 + SLACK
     }
 
     fn body(&mut self) -> Vec<Step> {
@@ -55,7 +60,7 @@ impl Generator {
         match self.rng.u8(..if self.depth < 2 { 12 } else { 8 }) {
             0..=2 => {
                 let sources = self.sources(None, |_, buffer| buffer);
-                let (to, constant) = (self.planner.buffer(Self::words(), Home::Arena), self.constant());
+                let (to, constant) = (self.planner.buffer(Self::words(&self.n), Home::Arena), self.constant());
                 self.defined.push(to.clone());
                 vec![self.planner.set(&to, &sources.iter().collect::<Vec<_>>(), constant)]
             }
@@ -104,11 +109,11 @@ impl Generator {
     fn part(&mut self, buffer: View) -> View {
         let first = match (self.rng.u8(..6), self.counters.last()) {
             (0, _) => Dim::from(self.rng.usize(..SLACK)),
-            (1, _) => Dim::symbol("n"),
+            (1, _) => self.n.clone(),
             (2 | 3, Some(counter)) => counter * self.rng.choice([1, 4]).unwrap(),
             _ => Dim::ZERO,
         };
-        view(buffer.buffer, first, Dim::symbol("n"))
+        view(buffer.buffer, first, &self.n)
     }
 
     fn target(&mut self) -> View {
@@ -131,11 +136,13 @@ impl Generator {
 fn check(options: &DeviceOptions, seeds: std::ops::Range<u64>) {
     let device = open(options);
     for seed in seeds {
-        let plan = Generator::plan(&device, seed);
+        // The second run at a size replays the first's commands on other values.
+        let runs = [(84, true), (84, true), (84, false), (13, true), (0, false)];
+        let (n, runs) = if seed.is_multiple_of(3) { (84.into(), &runs[..3]) } else { (Dim::symbol("n"), &runs[..]) };
+        let plan = Generator::plan(&device, seed, n);
         let executable = Executable::from_plan(&device, plan.clone()).unwrap();
         let mut rng = Rng::with_seed(seed);
-        // The second run at a size replays the first's commands on other values.
-        for (n, donate) in [(84, true), (84, true), (84, false), (13, true), (0, false)] {
+        for &(n, donate) in runs {
             let words: Vec<Vec<_>> = (0..3).map(|_| (0..2 * n + SLACK).map(|_| rng.u32(..)).collect()).collect();
             let [a, b, c] = [0, 1, 2].map(|input| upload(&device, &words[input]));
             let kept = (!donate).then(|| c.clone());
