@@ -15,8 +15,8 @@ pub fn package(arguments: &[&str]) -> Result {
     shell::run(Environment::default().cargo(&package).args(arguments))
 }
 
-/// Type-checks the workspace with the oldest Rust: for this machine with the default features, and for the other
-/// targets with those that need no C compiler.
+/// Type-checks the workspace with the oldest Rust: for this machine, and for the other targets. No default
+/// feature needs a C compiler.
 pub fn cross() -> Result {
     let packages = OTHER_TARGETS.map(|target| format!("rust-std-{target}={OLDEST_RUST}"));
     let compiler = format!("rust={OLDEST_RUST}");
