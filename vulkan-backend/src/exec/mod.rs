@@ -8,6 +8,7 @@ mod program;
 mod recording;
 mod report;
 mod run;
+mod statistics;
 mod translate;
 
 use std::fmt;
@@ -20,10 +21,10 @@ use vulkhlo_core::{Error, Result, SymbolValues};
 
 use self::frame::Frame;
 use self::profiler::Profiler;
-pub use self::program::KernelStatistics;
 use self::program::Program;
 use self::recording::{Recording, Recordings};
 use self::run::Run;
+pub use self::statistics::KernelStatistics;
 use crate::device::{Device, DeviceBuffer, lock};
 use crate::plan::{self, Plan};
 use crate::session::{DeviceSessionHandler, SessionState, SessionStateHandler, arena_symbols};
@@ -134,11 +135,6 @@ impl Executable {
     /// The inputs that the module offers for donation.
     pub fn aliases(&self) -> &[Alias] {
         &self.program.aliases
-    }
-
-    /// What the driver says of each kernel's code, in the order of their first dispatches.
-    pub fn kernel_statistics(&self) -> Result<Vec<KernelStatistics>> {
-        self.program.kernel_statistics()
     }
 
     /// How many different kernels it has.

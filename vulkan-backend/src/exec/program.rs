@@ -11,7 +11,7 @@ use super::bindings::{self, Operand, UNIT};
 use crate::device::{Allocation, Device, Pipeline, Region, lock};
 use crate::kernel::Kernel;
 use crate::plan::{BufferId, Dispatch, Home, KernelId, Plan, Step, View, walk};
-use crate::spirv::{Layout, Place};
+use crate::spirv::Layout;
 
 pub(super) struct Program {
     pub device: Device,
@@ -46,18 +46,6 @@ pub(super) struct Owned {
     pub buffer: BufferId,
     /// The input whose memory it may take over.
     pub donor: Option<usize>,
-}
-
-/// What is known of one compiled kernel.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct KernelStatistics {
-    /// The kind of kernel, such as `product`.
-    pub label: String,
-    /// The invocations in one of its workgroups.
-    pub workgroup_size: u32,
-    /// The driver's own names and values, such as registers and spills. Some drivers give none.
-    pub figures: Vec<(String, String)>,
 }
 
 pub(super) struct CompiledKernel {
@@ -126,23 +114,6 @@ impl Program {
         let pipeline = self.device.pipeline(kernel, layout)?;
         pipelines.push((layout.clone(), pipeline.clone()));
         Ok(pipeline)
-    }
-
-    pub fn kernel_statistics(&self) -> Result<Vec<KernelStatistics>> {
-        let mut seen = HashSet::new();
-        let describe = |dispatch: &Dispatch| {
-            let kernel = &self.kernels[dispatch.kernel.index()].kernel;
-            let one_binding =
-                || Layout { places: vec![Place { binding: 0, offset: true, split: None }; kernel.slots().len()] };
-            let figures =
-                self.device.statistics(kernel, &self.foreseen_layout(dispatch).unwrap_or_else(one_binding))?;
-            Ok(KernelStatistics {
-                label: dispatch.info.label.clone(),
-                workgroup_size: kernel.workgroup_size(),
-                figures,
-            })
-        };
-        self.dispatches().filter(|dispatch| seen.insert(dispatch.kernel)).map(describe).collect()
     }
 
     /// Compiles, on all cores, the pipelines whose layouts are known before any address is.

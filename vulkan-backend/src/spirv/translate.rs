@@ -92,7 +92,11 @@ impl Walk<'_> {
         let first = inst.args.first().map_or(inst, |arg| &self.kernel.insts[arg.index()]);
         let (module, ty) = (&mut self.module, inst.ty);
         Some(match inst.code {
-            Code::Constant(0) if ty.is_float() && self.profile.quirks.folds_float_zero => self.hidden_zero(ty),
+            Code::Constant(bits)
+                if self.profile.quirks.folds_float_zero && ty.is_float() && bits & (ty.mask() >> 1) == 0 =>
+            {
+                self.hidden_zero(ty, bits != 0)
+            }
             Code::Constant(bits) => module.constant(ty, bits),
             Code::Size(position) => self.pushed[position as usize],
             Code::Address(slot) => {
@@ -223,10 +227,12 @@ impl Walk<'_> {
     }
 
     /// A zero that the driver cannot see is one: the top bit of a workgroup's position.
-    fn hidden_zero(&mut self, ty: Ty) -> Word {
+    fn hidden_zero(&mut self, ty: Ty, negative: bool) -> Word {
         let (position, top) = (self.builtin(Builtin::WorkgroupId(2)), self.module.u32(31));
         let zero = self.module.compute(Op::ShiftRightLogical, Ty::U32, &[position, top]);
-        if ty == Ty::F32 { self.module.compute(Op::Bitcast, ty, &[zero]) } else { self.module.join(ty, &[zero, zero]) }
+        let sign = self.module.u32(u32::from(negative) << 31);
+        let high = self.module.compute(Op::BitwiseOr, Ty::U32, &[zero, sign]);
+        if ty == Ty::F32 { self.module.compute(Op::Bitcast, ty, &[high]) } else { self.module.join(ty, &[zero, high]) }
     }
 }
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use vulkhlo::{Dim, Error, Result, Signature, Symbol, SymbolValues, XlaComputation};
 use vulkhlo_core::atomic_file::write_bytes_atomically;
 use vulkhlo_core::ir::Module;
+use vulkhlo_vulkan::KernelStatistics;
 
 use crate::options::{DeviceChoice, parse_sizes};
 
@@ -27,8 +28,8 @@ pub struct Inspect {
     #[arg(long, value_name = "FILE.svg")]
     svg: Option<PathBuf>,
 
-    /// List the kernels, with the registers, spills and other figures that the driver reports
-    #[arg(long)]
+    /// List the kernels, with the registers, spills and other figures that the driver reports, and nothing else
+    #[arg(long, conflicts_with_all = ["set", "svg"])]
     kernels: bool,
 
     /// Print the module in this format, and nothing else
@@ -57,6 +58,7 @@ impl Inspect {
         let computation = XlaComputation::from_file(&self.module)?;
         match self.emit {
             Some(format) => self.convert(&computation, format),
+            None if self.kernels => self.list_kernels(&computation),
             None => self.describe(&computation),
         }
     }
@@ -72,6 +74,16 @@ impl Inspect {
         self.output.as_ref().map_or_else(|| crate::print(&bytes), |path| write_bytes_atomically(path, &bytes))
     }
 
+    fn list_kernels(&self, computation: &XlaComputation) -> Result<()> {
+        let no_kernels = || Error::invalid("the interpreter has no kernels to list").help("use --device vulkan");
+        let device = self.device.client()?.devices()[0].vulkan()?.ok_or_else(no_kernels)?;
+        for kernel in KernelStatistics::of(&device, computation.module()?)? {
+            let figures: String = kernel.figures.iter().map(|(name, value)| format!(", {name}: {value}")).collect();
+            crate::print(format!("{}, workgroups of {}{figures}\n", kernel.label, kernel.workgroup_size))?;
+        }
+        Ok(())
+    }
+
     fn describe(&self, computation: &XlaComputation) -> Result<()> {
         let module = computation.module()?;
         let signature = Signature::of(module);
@@ -84,10 +96,6 @@ impl Inspect {
             return if self.svg.is_some() { Err(no_arena) } else { Ok(()) };
         };
         row("kernels", format_args!("{}, in {} dispatches", vulkan.kernel_count(), vulkan.dispatch_count()))?;
-        for kernel in if self.kernels { vulkan.kernel_statistics()? } else { Vec::new() } {
-            let figures: String = kernel.figures.iter().map(|(name, value)| format!(", {name}: {value}")).collect();
-            row("kernel", format_args!("{}, workgroups of {}{figures}", kernel.label, kernel.workgroup_size))?;
-        }
 
         let sizes = self.set.clone().unwrap_or_default();
         let symbols: BTreeSet<_> = signature.inputs.iter().flat_map(|i| &i.ty.dims).flat_map(Dim::symbols).collect();
