@@ -81,7 +81,11 @@ impl Importer<'_> {
 
         let zero = self.constant(Tensor::zeros(self.element(input), Vec::new())?);
         let padded = self.pad(input, zero, padding);
-        let windows = self.strided(padded, &[&[groups.clone()], &select(&dims, &rows)[..], &depth].concat(), of_input);
+        let windows = self.strided(
+            padded,
+            &[std::slice::from_ref(&groups), &select(&dims, &rows)[..], &depth].concat(),
+            of_input,
+        );
         let weights = self.strided(kernel, &[&[groups, dims[feature].clone()], &depth[..]].concat(), of_kernel);
         let product = Product { batch: vec![group], free: [rows, vec![feature]], depth };
         let result = self.product(product, [windows, weights], &TensorType::new(ty.element, dims), true)?;

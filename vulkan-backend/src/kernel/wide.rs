@@ -100,7 +100,7 @@ fn divide<'k>(dividend: Val<'k>, divisor: Val<'k>) -> (Val<'k>, Val<'k>) {
         // By a constant of half a word, short division in half words needs no loop.
         let upper = (a.1 % divisor) << 16 | a.0 >> 16;
         let lower = (upper % divisor) << 16 | a.0 & 0xffff;
-        let quotient = Val::from_words(Ty::U64, (upper / divisor) << 16 | lower / divisor, a.1 / divisor);
+        let quotient = Val::from_words(Ty::U64, ((upper / divisor) << 16) | (lower / divisor), a.1 / divisor);
         return (quotient, (lower % divisor).cast(Ty::U64));
     }
     let short = || vec![(a.0 / b.0).cast(Ty::U64), (a.0 % b.0).cast(Ty::U64)];

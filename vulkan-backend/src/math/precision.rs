@@ -72,7 +72,7 @@ pub(super) trait Float<'k>: Sized {
     fn at_most(self, bound: f64) -> Self;
     /// The maximum with a bound; NaN stays.
     fn at_least(self, bound: f64) -> Self;
-    fn is_finite(self) -> Self;
+    fn is_finite(&self) -> Self;
     /// Whether it is zero or subnormal.
     fn vanishes(self) -> Self;
     /// `self * factor + addend`, fused or not, but never rearranged.
@@ -110,7 +110,7 @@ impl<'k> Float<'k> for Val<'k> {
         self.lt(bound).select(self.like(bound), self)
     }
 
-    fn is_finite(self) -> Self {
+    fn is_finite(&self) -> Self {
         self.abs().lt(f64::INFINITY)
     }
 

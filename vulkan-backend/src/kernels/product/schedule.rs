@@ -159,7 +159,7 @@ fn cost(costs: &Costs, problem: &Problem, tiles: &Tiles, gathers: usize) -> f64 
     let inner = dims.iter().rfind(|dim| **dim != 1).unwrap_or(&Dim::ONE);
     let is_regular = *inner == problem.free[other] || inner.exact_div(&tiles.rows.into()).is_some();
     let uniform =
-        costs.uniform * if is_regular { 1.0 } else { 2.0 } * shared(costs.has_runs && tiles.unroll % RUN == 0);
+        costs.uniform * if is_regular { 1.0 } else { 2.0 } * shared(costs.has_runs && tiles.unroll.is_multiple_of(RUN));
     // Fewer than eight sums in flight wait for each other.
     let step = (rows * vectors).max(8.0) * costs.multiply_add + rows * uniform + vectors * vector;
     let turn = 4.0 + rows * vectors * 0.25;
