@@ -62,7 +62,7 @@ impl Graph {
     }
 
     pub fn zeros(&self, ty: &TensorType) -> Val<'_> {
-        self.constant(Tensor::zeros(ty.element, Vec::new())).broadcast_to(&ty.dims)
+        self.scalar(ty.element, Number::Int(0)).broadcast_to(&ty.dims)
     }
 
     pub fn iota(&self, element: Element, dims: &[Dim], axis: usize) -> Val<'_> {
