@@ -5,6 +5,7 @@ mod driver;
 mod mpi;
 mod packages;
 mod probe;
+mod python;
 mod release;
 mod shell;
 mod tasks;
@@ -22,6 +23,9 @@ Usage: cargo xtask TASK [--mesa VERSION] [ARGUMENT...]
   gpt2 [ARGUMENT...]   Generate text with GPT-2; see `cargo xtask gpt2 --help`
   train [ARGUMENT...]  Train a classifier on several ranks; see `cargo xtask train --help`
   test [ARGUMENT...]   Run the tests under the validation layers, and spirv-val on their kernels
+  test jax [ARGUMENT...]
+                       Set up Python, and run the JAX plugin's tests with pytest
+  wheel                Build the Python package for JAX into dist/
   bench [FILTER]       Run the criterion benchmarks and the suite
   bench comm [RANKS]   Time all-reduce on each back end, beside Open MPI
   mpi openmpi|mpich    Fetch that MPI, and print the path of its mpirun
@@ -46,6 +50,8 @@ fn main() -> ExitCode {
     let result = match (task, rest) {
         ("demo", []) => tasks::demo(mesa),
         ("gpt2", _) => tasks::gpt2(mesa, rest),
+        ("test", ["jax", rest @ ..]) => python::test(mesa, rest),
+        ("wheel", []) => python::wheel(),
         ("test", _) => tasks::test(mesa, rest).and_then(|()| mpi::test(rest)),
         ("train", _) => train::run(mesa, rest),
         ("mpi", [name]) => mpi::print_launcher(name),

@@ -1,0 +1,114 @@
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax import lax
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+from oracle import assert_close, normal
+from vulkhlo import partitioner
+
+
+def mesh_of(platform, order=(0, 1, 2, 3)):
+    return Mesh(np.array(jax.devices(platform))[list(order)].reshape(2, 2), ("a", "b"))
+
+
+def check(program, order=(0, 1, 2, 3)):
+    """Runs `program(mesh, x)` on both back ends with `x` split along both axes. Returns whether Shardy split ours."""
+
+    def run(mesh):
+        x = jax.device_put(normal(8, 4), NamedSharding(mesh, P("a", "b")))
+        compiled = jax.jit(lambda x: program(mesh, x)).lower(x).compile()
+        return compiled(x), compiled
+
+    (found, compiled), (expected, _) = (run(mesh_of(platform, order)) for platform in ["vulkan", "cpu"])
+    assert_close(found, expected)
+    return "gathered_operands" not in compiled.as_text()
+
+
+PROGRAMS = {
+    "softmax": lambda mesh, x: jax.nn.softmax(x @ x.T),
+    "reshard": lambda mesh, x: lax.with_sharding_constraint(x * 2, NamedSharding(mesh, P("b", None))),
+    "slice": lambda mesh, x: jnp.roll(x, 3, 0)[1:6],
+    "sort": lambda mesh, x: (jnp.sort(x, 0), jnp.cumsum(x, 1), x.argmax()),
+    "scan": lambda mesh, x: lax.scan(lambda total, row: (total + row, total), x[0], x),
+    "shard_map": lambda mesh, x: jax.shard_map(
+        lambda x: lax.ppermute(lax.psum(x, "a"), "b", [(0, 1), (1, 0)]) + lax.axis_index("b"),
+        mesh=mesh,
+        in_specs=P("a", "b"),
+        out_specs=P(None, "b"),
+    )(x),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_named_sharding(name):
+    assert check(PROGRAMS[name], order=(2, 0, 3, 1))
+
+
+def test_each_device_holds_only_its_share():
+    mesh = mesh_of("vulkan")
+    x = jax.device_put(normal(64, 64), NamedSharding(mesh, P("a", "b")))
+    compiled = jax.jit(lambda x: x * 2).lower(x).compile()
+    assert compiled(x).sharding.is_equivalent_to(x.sharding, 2)
+    assert compiled.memory_analysis().temp_size_in_bytes < x.nbytes
+
+
+def test_a_partitioner_that_dies_costs_only_speed():
+    assert check(lambda mesh, x: x + 1)
+    partitioner._child.kill()
+    assert not check(PROGRAMS["softmax"])
+    assert check(lambda mesh, x: x + 3)
+
+
+def test_pmap():
+    x = normal(4, 3)
+    found = jax.pmap(lambda x: x - lax.pmean(x, "i"), "i")(x)
+    assert_close(found, x - x.mean(0))
+
+
+def test_a_callback_runs_once_outside_shard_map_and_on_each_device_inside():
+    seen, mesh = [], mesh_of("vulkan")
+
+    def note(x):
+        return jax.pure_callback(lambda x: seen.append(x.shape) or x + 1, x, x)
+
+    x = jax.device_put(normal(8, 4), NamedSharding(mesh, P("a", "b")))
+    inner = jax.shard_map(note, mesh=mesh, in_specs=P("a", "b"), out_specs=P("a", "b"), check_vma=False)
+    assert_close(jax.jit(lambda x: inner(note(x)))(x), normal(8, 4) + 2)
+    assert seen == [(8, 4)] + [(4, 2)] * 4
+
+
+def train(devices):
+    model, optimizer = nn.Sequential([nn.Dense(16), nn.LayerNorm(), nn.gelu, nn.Dense(3)]), optax.adam(0.02)
+    mesh = Mesh(np.array(devices), ("batch",))
+    batch = jax.device_put((normal(16, 8), np.arange(16) % 3), NamedSharding(mesh, P("batch")))
+
+    def start():
+        parameters = model.init(jax.random.key(0), jnp.zeros((1, 8)))
+        return parameters, optimizer.init(parameters)
+
+    def loss_of(parameters, x, labels):
+        return optax.softmax_cross_entropy_with_integer_labels(model.apply(parameters, x), labels).mean()
+
+    @jax.jit(donate_argnums=(0, 1))
+    def step(parameters, state, batch):
+        loss, gradients = jax.value_and_grad(loss_of)(parameters, *batch)
+        updates, state = optimizer.update(gradients, state)
+        return optax.apply_updates(parameters, updates), state, loss
+
+    parameters, state = jax.jit(start, out_shardings=NamedSharding(mesh, P()))()
+    losses = []
+    for _ in range(10):
+        parameters, state, loss = step(parameters, state, batch)
+        losses.append(loss)
+    return losses
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_flax_and_optax(count):
+    losses = train(jax.devices()[:count])
+    assert_close(losses, train(jax.devices("cpu")[:1]))
+    assert float(losses[-1]) < float(losses[0]) / 2

@@ -1,0 +1,34 @@
+"""Runs JAX on any Vulkan device, as the platform `vulkan`. JAX finds this package by itself: there is no API."""
+
+import logging
+
+_logger = logging.getLogger(__name__)
+
+_ABOVE_CPU = 400
+_BELOW_CPU = -100
+
+
+def initialize() -> None:
+    """Registers the platform. JAX calls this before it starts its back ends."""
+    import jax
+
+    from . import callbacks, internals, library, partitioner
+
+    internals.extend_lowering(callbacks.register)
+    priority = _ABOVE_CPU
+    if asked := jax.config.values["jax_platforms"]:
+        platforms = asked.split(",")
+        if "vulkan" not in platforms:
+            return
+        if "cpu" not in platforms:
+            # JAX hands a callback its arguments on the CPU. The first platform stays the default.
+            jax.config.update("jax_platforms", f"{asked},cpu")
+    else:
+        found, text = library.probe()
+        if found is library.Found.NOTHING:
+            _logger.warning("vulkhlo has no Vulkan device to offer, so JAX goes on without it: %s", text)
+            return
+        if found is library.Found.CPU:
+            priority = _BELOW_CPU
+    library.set_hooks(callbacks.run, partitioner.partition)
+    internals.register_plugin(library.PATH, priority)

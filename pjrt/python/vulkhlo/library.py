@@ -1,0 +1,71 @@
+"""What this package and the shared library ask of each other, beside PJRT. `python.rs` is the other half."""
+
+import ctypes
+import enum
+import sys
+import traceback
+from collections.abc import Callable, Iterable
+from ctypes import CFUNCTYPE, POINTER, c_bool, c_size_t, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+_NAMES = {"win32": "vulkhlo_pjrt.dll", "darwin": "libvulkhlo_pjrt.dylib"}
+PATH = Path(__file__).with_name(_NAMES.get(sys.platform, "libvulkhlo_pjrt.so"))
+
+Handler = Callable[[int, list[bytes]], Iterable[bytes]]
+
+
+class Found(enum.Enum):
+    """The kind of the best Vulkan device."""
+
+    NOTHING = 0
+    CPU = 1
+    GPU = 2
+
+
+class _View(ctypes.Structure):
+    _fields_ = (("start", c_void_p), ("length", c_size_t))
+
+    def items(self, kind: Any) -> Any:
+        return (kind * self.length).from_address(self.start)
+
+    def copy(self) -> bytes:
+        return bytes(self.items(ctypes.c_char))
+
+
+_Report = CFUNCTYPE(None, POINTER(_View))
+_Push = CFUNCTYPE(None, c_void_p, POINTER(_View))
+_Hook = CFUNCTYPE(c_bool, c_uint64, POINTER(_View), _Push, c_void_p)
+
+# The library holds only their addresses.
+_hooks: list[Any] = []
+
+
+def probe() -> tuple[Found, str]:
+    """Opens the best device. The text is its name, or why there is none."""
+    texts = []
+    kind = ctypes.CDLL(str(PATH)).vulkhlo_probe(_Report(lambda text: texts.append(text.contents.copy().decode())))
+    return Found(kind), texts[0]
+
+
+def set_hooks(callback: Handler, partition: Handler) -> None:
+    """Gives the library the functions that run a callback and that partition a module."""
+    hooks = [_hook(callback), _hook(partition)]
+    _hooks.extend(hooks)
+    ctypes.CDLL(str(PATH)).vulkhlo_set_hooks(*hooks)
+
+
+def _hook(handler: Handler) -> Any:
+    def hook(number: int, inputs: Any, push: Any, reply: int) -> bool:
+        def send(data: bytes) -> None:
+            push(reply, ctypes.byref(_View(ctypes.cast(ctypes.c_char_p(data), c_void_p), len(data))))
+
+        try:
+            for data in handler(number, [view.copy() for view in inputs.contents.items(_View)]):
+                send(data)
+        except BaseException:  # Nothing can unwind through the library, so even Ctrl-C goes as a message.
+            send(traceback.format_exc().encode(errors="replace"))
+            return False
+        return True
+
+    return _Hook(hook)
