@@ -84,7 +84,7 @@ impl PjRtDevice<'_> {
         }
     }
 
-    /// The back end's device, with its profile and counters, or `None` for the interpreter.
+    /// The back end's device, with its description and counters, or `None` for the interpreter.
     pub fn vulkan(&self) -> Result<Option<Device>> {
         self.backend().vulkan()
     }

@@ -20,7 +20,7 @@ pub use vulkhlo_core::{
     FromRawBytes, HloModuleProto, Literal, NativeType, PrimitiveType, RandomAlgorithm, Result, Shape, Span, Symbol,
     SymbolValues, XlaBuilder, XlaComputation, XlaOp, bf16, f16, limits,
 };
-pub use vulkhlo_vulkan::{DeviceOptions, Profile, ProfileEntry, TuneReport};
+pub use vulkhlo_vulkan::{DeviceOptions, ForcedProfile, Profile, ProfileEntry, TuneReport};
 
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]

@@ -1,59 +1,96 @@
 //! `PJRT_Buffer`.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use vulkhlo::{Error, PjRtBuffer, Result};
-use vulkhlo_core::ir::{Element, Tensor};
+use vulkhlo_core::ir::Element;
 
 use crate::abi::args::{self, MemoryLayout};
 use crate::device::Device;
-use crate::element;
 use crate::event::Event;
+use crate::{element, stream};
+
+/// Where a job leaves an array.
+pub type Cell = Arc<OnceLock<PjRtBuffer>>;
+
+/// An array that is there, or will be unless its job fails. A later job holds a clone, which outlives a deletion.
+#[derive(Clone)]
+pub struct Promise {
+    pub made: Event,
+    pub cell: Cell,
+}
+
+impl Promise {
+    pub fn wait(&self) -> Result<&PjRtBuffer> {
+        self.made.wait()?;
+        self.cell.get().ok_or_else(|| Error::internal("a job did not make its array"))
+    }
+}
 
 /// An array on a device, and the facts about it that the caller borrows.
 pub struct Buffer {
-    pub array: PjRtBuffer,
+    array: Mutex<Option<Promise>>,
     pub device: Arc<Device>,
-    pub code: i32,
+    pub element: Element,
     pub dims: Vec<i64>,
-    pub bytes: usize,
 }
 
 impl Buffer {
-    pub fn new(array: PjRtBuffer, device: &Device) -> Self {
-        let ty = array.ty();
-        let dims: Vec<i64> = ty.dims.iter().filter_map(|size| size.as_constant()).collect();
-        let bytes = dims.iter().fold(ty.element.bytes(), |bytes, &size| bytes.saturating_mul(size as usize));
-        Self { array, device: device.shared(), code: element::code(ty.element), dims, bytes }
+    pub fn new(array: Promise, element: Element, dims: &[usize], device: &Device) -> Self {
+        let dims = dims.iter().map(|&size| size as i64).collect();
+        Self { array: Mutex::new(Some(array)), device: device.shared(), element, dims }
     }
 
-    fn upload(tensor: &Tensor, device: &Device) -> Result<Self> {
-        Ok(Self::new(PjRtBuffer::from_tensor(device.inner(), tensor)?, device))
+    pub fn code(&self) -> i32 {
+        element::code(self.element)
     }
 
-    /// The empty array that stands for a token, as in JAX.
-    pub fn token(device: &Device) -> Result<Self> {
-        Self::upload(&Tensor::zeros(Element::Pred, vec![0])?, device)
+    pub fn bytes(&self) -> usize {
+        self.dims.iter().fold(self.element.bytes(), |bytes, &size| bytes.saturating_mul(size as usize))
     }
 
-    pub fn copy_to(&self, device: &Device) -> Result<Self> {
-        Ok(Self::new(self.array.copy_to_device(device.inner())?, device))
+    fn slot(&self) -> MutexGuard<'_, Option<Promise>> {
+        self.array.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn array(&self) -> Result<Promise> {
+        self.slot().clone().ok_or_else(|| Error::invalid("the buffer was deleted or donated"))
+    }
+
+    pub fn delete(&self) {
+        self.slot().take();
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.slot().is_none()
     }
 
     pub fn ready(&self) -> Event {
-        Event(self.array.is_deleted().then(|| Error::invalid("the buffer was deleted or donated")))
+        self.array().map_or_else(|error| Event::ready(Err(error)), |array| array.made)
+    }
+
+    pub fn copy_to(&self, device: &Device) -> Result<Self> {
+        let (source, cell, target) = (self.array()?, Cell::default(), device.shared());
+        let copy = cell.clone();
+        let made = stream::submit(&[&device.stream, &self.device.stream], move || {
+            source.wait()?.copy_to_device(target.inner()).map(|array| drop(copy.set(array)))
+        })?;
+        let array = Mutex::new(Some(Promise { made, cell }));
+        Ok(Self { array, device: device.shared(), element: self.element, dims: self.dims.clone() })
     }
 }
 
 pub fn from_host(args: &mut args::Client_BufferFromHostBuffer) -> Result<()> {
     args.device_layout.optional().map_or(Ok(()), MemoryLayout::check_is_plain)?;
-    let device = args.memory.get().or_else(|_| args.device.get())?;
-    args.buffer.set(Buffer::upload(&args.data.to_tensor()?, device)?)?;
-    args.done_with_host_buffer.set(Event::default())
+    let (device, tensor) = (args.memory.get().or_else(|_| args.device.get())?, args.data.to_tensor()?);
+    let cell = Cell::new(PjRtBuffer::from_tensor(device.inner(), &tensor)?.into());
+    let made = Event::ready(Ok(()));
+    args.buffer.set(Buffer::new(Promise { made: made.clone(), cell }, tensor.element(), tensor.dims(), device))?;
+    args.done_with_host_buffer.set(made)
 }
 
 pub fn to_host(args: &mut args::Buffer_ToHostBuffer) -> Result<()> {
     args.host_layout.optional().map_or(Ok(()), MemoryLayout::check_is_plain)?;
-    args.dst.answer(args.src.get()?.array.to_tensor()?.data())?;
-    args.event.set(Event::default())
+    args.dst.answer(args.src.get()?.array()?.wait()?.to_tensor()?.data())?;
+    args.event.set(Event::ready(Ok(())))
 }

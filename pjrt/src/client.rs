@@ -37,6 +37,12 @@ impl Client {
     }
 }
 
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.devices.iter().for_each(|device| device.stream.drain());
+    }
+}
+
 pub fn plugin_attributes(args: &mut args::Plugin_Attributes) -> Result<()> {
     args.attributes.set(&ATTRIBUTES)
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use vulkhlo::{Error, PjRtClient, PjRtDevice, Result};
 
 use crate::abi::{Address, UserData, args};
+use crate::stream::Stream;
 
 pub const MEMORY_KIND: &str = "device";
 
@@ -16,6 +17,7 @@ pub struct Device {
     methods: &'static MemoryMethods,
     user_data: Mutex<HashMap<usize, UserData>>,
     pub client: PjRtClient,
+    pub stream: Stream,
     pub id: i32,
     pub kind: String,
     pub name: String,
@@ -54,6 +56,7 @@ impl Device {
             methods: &METHODS,
             user_data: Mutex::default(),
             client: client.clone(),
+            stream: Stream::default(),
             id: device.id() as i32,
             kind: device.kind(),
             name: device.to_string(),

@@ -1,6 +1,7 @@
 //! `PJRT_LoadedExecutable`, which also serves as its own `PJRT_Executable`.
 
 use std::ops::Deref;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use prost::Message;
@@ -23,6 +24,8 @@ pub struct Compiled {
     pub source: Source,
     pub placement: Placement,
     pub summary: Summary,
+    /// Whether its last run was over too soon for a thread to help.
+    pub is_brief: AtomicBool,
     loaded: Mutex<Option<Arc<PjRtLoadedExecutable>>>,
 }
 
@@ -67,7 +70,8 @@ impl Executable {
         let summary = Summary::of(&program, placement.partitions, source.is_split())?;
         let first = &placement.devices[0];
         let loaded = first.client.compile_for(&XlaComputation::from(program.module), Some(&first.inner()))?;
-        Ok(Self(Arc::new(Compiled { source, placement, summary, loaded: Mutex::new(Some(Arc::new(loaded))) })))
+        let loaded = Mutex::new(Some(Arc::new(loaded)));
+        Ok(Self(Arc::new(Compiled { source, placement, summary, is_brief: false.into(), loaded })))
     }
 
     pub fn loaded(&self) -> Result<Arc<PjRtLoadedExecutable>> {

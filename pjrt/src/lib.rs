@@ -13,4 +13,5 @@ mod execution;
 mod program;
 #[allow(unsafe_code)]
 mod python;
+mod stream;
 mod summary;

@@ -8,6 +8,7 @@ use vulkhlo_vulkan::DeviceKind;
 
 use crate::abi::{List, View, guarded};
 use crate::client::Client;
+use crate::stream;
 
 /// Adds a byte string to a reply.
 type Push = extern "C" fn(&mut Vec<Vec<u8>>, &List<u8>);
@@ -38,6 +39,12 @@ extern "C" fn vulkhlo_probe(report: extern "C" fn(&View<u8>)) -> i32 {
     };
     report(&View::from(&text));
     class
+}
+
+/// Returns when the devices have done all that they were given.
+#[unsafe(no_mangle)]
+extern "C" fn vulkhlo_drain() {
+    stream::drain_all();
 }
 
 fn hooks() -> Option<Hooks> {

@@ -1,7 +1,7 @@
 //! What an executable tells its caller about its parameters and outputs.
 
 use vulkhlo::{Error, Result};
-use vulkhlo_core::ir::{Element, TensorType, Type};
+use vulkhlo_core::ir::{Element, Op, TensorType, Type};
 use vulkhlo_core::stablehlo::{PerDevice, Sharding};
 
 use crate::abi::Address;
@@ -22,6 +22,7 @@ pub struct Summary {
     pub parameters: Vec<Slot>,
     pub outputs: Vec<Slot>,
     pub output_codes: Vec<i32>,
+    pub has_callbacks: bool,
     output_dims: Vec<i64>,
     output_ranks: Vec<usize>,
     memory_kinds: Vec<Address<u8>>,
@@ -54,11 +55,11 @@ fn constant_dims(ty: &TensorType) -> Result<Vec<usize>> {
 }
 
 impl Slot {
-    fn element(&self) -> Element {
+    pub fn element(&self) -> Element {
         self.tensor.as_ref().map_or(Element::Pred, |(element, _)| *element)
     }
 
-    fn dims(&self) -> &[usize] {
+    pub fn dims(&self) -> &[usize] {
         self.tensor.as_ref().map_or(&[0], |(_, dims)| dims)
     }
 
@@ -78,7 +79,9 @@ impl Summary {
         let parameters = slots(entry.parameter_types(), &program.parameters)?;
         let outputs = slots([entry.result_type()].into_iter(), &program.results)?;
         let most = parameters.len().max(outputs.len());
+        let mut instrs = program.module.computations.iter().flat_map(|computation| &computation.instrs);
         Ok(Self {
+            has_callbacks: instrs.any(|instr| matches!(instr.op, Op::Callback { .. })),
             name: program.module.name.clone(),
             output_codes: outputs.iter().map(|slot| element::code(slot.element())).collect(),
             output_dims: outputs.iter().flat_map(Slot::dims).map(|&size| size as i64).collect(),

@@ -26,7 +26,9 @@ pub use device::{Fault, validation_message_count};
 pub use exec::{Executable, Input, KernelStatistics, Profile, ProfileEntry};
 pub use lower::lower;
 pub use plan::Plan;
-pub use profile::{DeviceProfile, ForcedProfile};
+#[doc(hidden)]
+pub use profile::DeviceProfile;
+pub use profile::ForcedProfile;
 pub use session::{DeviceSessionHandler, SessionState, SessionStateHandler};
 pub use tune::TuneReport;
 pub use vulkhlo_core::collectives::{Alone, Collectives};

@@ -37,6 +37,8 @@ pub struct DeviceProfile {
     /// Whether uniform loads through buffer addresses are the fast way to read. It implies `bufferDeviceAddress`,
     /// `int64`, narrow storage, a subgroup size, and slack around every buffer for the lanes that read past its ends.
     pub addressed_loads: bool,
+    /// On a CPU, how many SIMD registers a tile of sums has to fit in.
+    pub vector_registers: u32,
     pub float32_controls: FloatControls,
     pub float64_controls: FloatControls,
     /// Empty unless `cooperativeMatrix`, `vulkanMemoryModel`, `shaderFloat16` and 16-bit storage are all enabled.
@@ -84,6 +86,7 @@ pub struct Quirks {
 
 /// A family of devices whose limits can be forced onto any device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum ForcedProfile {
     /// A desktop GPU with memory of its own.
     Discrete,
@@ -127,6 +130,7 @@ impl DeviceProfile {
             storage8: false,
             storage16: false,
             addressed_loads: false,
+            vector_registers: 32,
             float32_controls: FloatControls::default(),
             float64_controls: FloatControls::default(),
             cooperative_matrices: Vec::new(),
@@ -146,6 +150,10 @@ impl DeviceProfile {
         let cpu_fuses = is_x86_feature_detected!("fma") && self.subgroup_size.is_some_and(|lanes| lanes >= 8);
         #[cfg(not(target_arch = "x86_64"))]
         let cpu_fuses = false;
+        #[cfg(target_arch = "x86_64")]
+        if !is_x86_feature_detected!("avx512vl") {
+            self.vector_registers = 16;
+        }
         self.quirks = Quirks {
             folds_float_zero: old,
             ieee_division: true,

@@ -221,23 +221,35 @@ fn a_full_disk_leaves_the_old_file_whole() {
 
 #[cfg(unix)]
 #[test]
+#[allow(unsafe_code)]
 fn ctrl_c_leaves_the_old_file_whole() {
     use std::io::Write;
+    use std::os::unix::process::CommandExt;
     use std::process::Stdio;
 
-    let scratch = Scratch::new();
-    fs::write(scratch.path("out.npz"), "old").unwrap();
-    let mut command = scratch.command("run /dev/stdin -i in.npz -o out.npz --device interpreter");
-    let mut child = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    // Once it has taken more than a pipe holds, it is running, and waits for the rest.
-    let mut stdin = child.stdin.take().unwrap();
-    stdin.write_all(&[b' '; 1 << 21]).unwrap();
-    finish(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]), 0);
+    // Whatever this process has inherited, the command starts with Ctrl-C at its default, or ignored as after `&`.
+    for (action, signal) in [(libc::SIG_DFL, "INT"), (libc::SIG_IGN, "TERM")] {
+        let scratch = Scratch::new();
+        fs::write(scratch.path("out.npz"), "old").unwrap();
+        let mut command = scratch.command("run /dev/stdin -i in.npz -o out.npz --device interpreter");
+        // SAFETY: `signal` may be called between fork and exec.
+        unsafe {
+            command.pre_exec(move || {
+                libc::signal(libc::SIGINT, action);
+                Ok(())
+            })
+        };
+        let mut child = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        // Once it has taken more than a pipe holds, it is running, and waits for the rest.
+        let mut stdin = child.stdin.take().unwrap();
+        stdin.write_all(&[b' '; 1 << 21]).unwrap();
+        finish(Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]), 0);
 
-    let output = child.wait_with_output().unwrap();
-    assert_eq!((output.status.code(), &*output.stderr), (Some(130), &b"error: interrupted\n"[..]));
-    assert_eq!(fs::read(scratch.path("out.npz")).unwrap(), b"old");
-    assert_eq!(scratch.files(), ["in.npz", "module.hlo", "out.npz"]);
+        let output = child.wait_with_output().unwrap();
+        assert_eq!((output.status.code(), &*output.stderr), (Some(130), &b"error: interrupted\n"[..]));
+        assert_eq!(fs::read(scratch.path("out.npz")).unwrap(), b"old");
+        assert_eq!(scratch.files(), ["in.npz", "module.hlo", "out.npz"]);
+    }
 }
 
 #[cfg(unix)]

@@ -6,6 +6,9 @@ use std::sync::Arc;
 use super::{Dim, Op, Type};
 use crate::Span;
 
+/// Declares a type for the indices of one list.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -13,10 +16,12 @@ macro_rules! id {
         pub struct $name(u32);
 
         impl $name {
+            /// The id of the entry at this index.
             pub fn new(index: usize) -> Self {
                 Self(index as u32)
             }
 
+            /// The index of its entry.
             pub fn index(self) -> usize {
                 self.0 as usize
             }

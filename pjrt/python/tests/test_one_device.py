@@ -60,6 +60,7 @@ def test_eigh_and_svd():
 
 def test_donation_and_memory_statistics():
     def in_use():
+        jax.block_until_ready(jax.live_arrays("vulkan"))
         gc.collect()
         return jax.devices()[0].memory_stats()["bytes_in_use"]
 
@@ -75,6 +76,35 @@ def test_donation_and_memory_statistics():
     np.testing.assert_array_equal(x, 201)
     analysis = step.lower(x).compile().memory_analysis()
     assert analysis.argument_size_in_bytes == analysis.alias_size_in_bytes == x.nbytes
+
+
+def spin(x, steps):
+    return lax.fori_loop(0, steps, lambda _, x: jnp.roll(x, 1) + 1, x)
+
+
+def test_python_runs_ahead_of_the_device():
+    slow = jax.jit(spin)(jnp.zeros(1 << 18), 2000)
+    later = slow + 1
+    assert not later.is_ready()
+    np.testing.assert_array_equal(later, 2001)
+    assert slow.is_ready()
+
+
+def test_work_in_flight_outlives_donation_and_deletion():
+    x = jax.jit(spin)(jnp.zeros(1 << 16), 200)
+    read, moved = x * 2, jax.device_put(x, jax.devices()[1])
+    donated = jax.jit(lambda x: -x, donate_argnums=0)(x)
+    last = donated - 1
+    donated.delete()
+    for array, value in [(read, 400), (moved, 200), (last, -201)]:
+        np.testing.assert_array_equal(array, value)
+
+
+def test_a_callback_can_use_the_device():
+    def on_device(x):
+        return np.asarray(jax.jit(spin)(jax.device_put(x, jax.devices()[0]), 50))
+
+    np.testing.assert_array_equal(jax.jit(lambda x: jax.pure_callback(on_device, x, x))(jnp.zeros(4) + 1), 51)
 
 
 def test_serialized_executable():
@@ -130,5 +160,5 @@ def test_an_op_that_cannot_run_names_itself_and_the_line():
 
 def test_running_out_of_memory_raises():
     with pytest.raises(jax.errors.JaxRuntimeError, match="RESOURCE_EXHAUSTED"):
-        jnp.ones((1 << 20, 1 << 20)).block_until_ready()
+        (jnp.ones((1 << 20, 1 << 20))[0] + 1).block_until_ready()
     assert jnp.add(1, 2) == 3

@@ -32,5 +32,10 @@ def test_the_persistent_cache_serves_a_second_process(tmp_path):
     assert second.endswith("\n42\n")
 
 
+def test_exiting_with_work_in_flight_is_clean():
+    code = "x = jax.lax.fori_loop(0, 500, lambda _, x: jax.numpy.roll(x, 1) + 1, jax.numpy.zeros(1 << 16)) * 2"
+    assert python(code, JAX_PLATFORMS="vulkan").stdout == ""
+
+
 def test_the_package_holds_the_command():
     assert subprocess.run(["vulkhlo", "--version"], capture_output=True, check=True).stdout.startswith(b"vulkhlo")

@@ -1,5 +1,6 @@
 """Runs JAX on any Vulkan device, as the platform `vulkan`. JAX finds this package by itself: there is no API."""
 
+import atexit
 import logging
 
 _logger = logging.getLogger(__name__)
@@ -31,4 +32,5 @@ def initialize() -> None:
         if found is library.Found.CPU:
             priority = _BELOW_CPU
     library.set_hooks(callbacks.run, partitioner.partition)
+    atexit.register(library.drain)
     internals.register_plugin(library.PATH, priority)

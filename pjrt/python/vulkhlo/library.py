@@ -55,6 +55,11 @@ def set_hooks(callback: Handler, partition: Handler) -> None:
     ctypes.CDLL(str(PATH)).vulkhlo_set_hooks(*hooks)
 
 
+def drain() -> None:
+    """Returns when the devices have done all that they were given."""
+    ctypes.CDLL(str(PATH)).vulkhlo_drain()
+
+
 def _hook(handler: Handler) -> Any:
     def hook(number: int, inputs: Any, push: Any, reply: int) -> bool:
         def send(data: bytes) -> None:

@@ -243,7 +243,7 @@ impl Lists {
     }
 
     /// Hands over each device's outputs, which are as many as `Executable_NumOutputs` says.
-    pub fn finish(&mut self, outputs: Vec<Vec<Buffer>>) -> Result<()> {
+    pub fn finish(&mut self, outputs: Vec<Vec<Buffer>>, done: &Event) -> Result<()> {
         // SAFETY: there is a list for each device.
         for (list, outputs) in unsafe { self.output_lists.items(self.num_devices) }.iter().zip(outputs) {
             // SAFETY: the caller has made room for the executable's outputs.
@@ -253,7 +253,7 @@ impl Lists {
             return Ok(());
         }
         // SAFETY: there is room for an event for each device.
-        unsafe { self.device_complete_events.fill((0..self.num_devices).map(|_| Box::default())) }
+        unsafe { self.device_complete_events.fill((0..self.num_devices).map(|_| Box::new(done.clone()))) }
     }
 }
 

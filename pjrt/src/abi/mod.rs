@@ -44,11 +44,15 @@ impl NamedValue {
 }
 
 /// A `PJRT_Event_OnReadyCallback`, and the argument for it.
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Continuation {
     callback: Option<unsafe extern "C" fn(Status, *mut c_void)>,
     user_arg: *mut c_void,
 }
+
+// SAFETY: the header lets any thread run the callback.
+unsafe impl Send for Continuation {}
 
 impl Continuation {
     pub fn call(&self, status: Status) {

@@ -161,6 +161,7 @@ impl Device {
     }
 
     /// The limits and features that programs are compiled for.
+    #[doc(hidden)]
     pub fn profile(&self) -> &DeviceProfile {
         &self.0.profile
     }

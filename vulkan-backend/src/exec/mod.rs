@@ -34,6 +34,7 @@ const TYPICAL_SIZE: i64 = 64;
 
 /// One input of an execution.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Input<'a> {
     /// The caller keeps it.
     Borrowed(&'a DeviceBuffer),

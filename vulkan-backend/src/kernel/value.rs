@@ -210,7 +210,15 @@ impl<'k> Val<'k> {
     }
 
     pub fn round_even(self) -> Self {
-        self.float_unary(Unary::RoundEven)
+        if self.ty != Ty::F64 {
+            return self.float_unary(Unary::RoundEven);
+        }
+        // Lavapipe rounds an f64 wrongly on a CPU without AVX-512. Every step here is exact.
+        let (size, whole) = (self.abs(), self.abs().floor());
+        let (rest, is_odd) = (size - whole, (whole * 0.5).floor().lt(whole * 0.5));
+        let rounded = (rest.gt(0.5) | rest.equals(0.5) & is_odd).select(whole + 1.0, whole);
+        let sign = self.bitcast(Ty::U64) ^ size.bitcast(Ty::U64);
+        (rounded.bitcast(Ty::U64) | sign).bitcast(Ty::F64)
     }
 
     /// The device's square root, which is undefined below zero.

@@ -11,32 +11,13 @@ use std::ops::Index;
 use std::sync::Arc;
 
 use vulkhlo_core::ir::{Alias, Constraint, Op, Tensor, TensorType};
-use vulkhlo_core::{Dim, Symbol};
+use vulkhlo_core::{Dim, Symbol, id};
 
 pub(crate) use self::check::check;
 pub(crate) use self::lifetimes::lifetimes;
 pub(crate) use self::lodging::lodge_in_outputs;
 use crate::kernel::Kernel;
 
-macro_rules! id {
-    ($(#[$doc:meta])* $name:ident) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-        pub struct $name(u32);
-
-        impl $name {
-            /// The id of the entry at this index.
-            pub fn new(index: usize) -> Self {
-                Self(index as u32)
-            }
-
-            /// The index of its entry.
-            pub fn index(self) -> usize {
-                self.0 as usize
-            }
-        }
-    };
-}
 id! {
     /// One of [`Plan::buffers`].
     BufferId

@@ -10,6 +10,7 @@ mod plan;
 mod profile;
 mod ranks;
 mod run;
+mod signals;
 mod tune;
 
 use std::io::Write;
@@ -17,10 +18,6 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use vulkhlo::Result;
-use vulkhlo_core::atomic_file::discard_unfinished_and_exit;
-
-/// What a shell reports for a program that Ctrl-C ended.
-const INTERRUPTED: i32 = 130;
 
 /// Runs XLA programs (HLO or StableHLO) on Vulkan devices.
 #[derive(Parser)]
@@ -36,7 +33,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let command = Command::parse();
-    handle_signals();
+    signals::handle();
     let result = match command {
         Command::Run(command) => command.execute(),
         Command::Bench(command) => command.execute(),
@@ -51,21 +48,6 @@ fn main() -> ExitCode {
             note(format_args!("error: {error}"));
             ExitCode::FAILURE
         }
-    }
-}
-
-/// Has signals end the process in a way that leaves no temporary file behind.
-fn handle_signals() {
-    // Without the handler, Ctrl-C still ends the process.
-    let _ = ctrlc::try_set_handler(|| {
-        note("error: interrupted");
-        discard_unfinished_and_exit(INTERRUPTED)
-    });
-    #[cfg(unix)]
-    #[allow(unsafe_code)]
-    // SAFETY: ignoring a signal runs no code of ours. A write past the limit on file sizes then fails as others do.
-    unsafe {
-        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
     }
 }
 

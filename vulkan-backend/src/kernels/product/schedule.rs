@@ -44,7 +44,7 @@ struct Costs {
 impl Costs {
     fn of(profile: &DeviceProfile) -> Self {
         let simd = Self {
-            sums: 28,
+            sums: profile.vector_registers - 4,
             multiply_add: 0.5,
             uniform: 0.3,
             vector: 0.4,
