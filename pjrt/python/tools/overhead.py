@@ -1,4 +1,4 @@
-"""Measures what the installed plugin adds: to a small eager op, to a compiled program, and to memory over many steps."""
+"""Measures what the installed plugin adds to a small eager op, to a compiled program, and to memory over time."""
 
 import functools
 import json

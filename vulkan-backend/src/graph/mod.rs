@@ -95,6 +95,8 @@ pub enum Reducer {
     Monoid(BinaryOp),
     /// Any other. Its initial value is taken for its identity, as XLA allows.
     Custom(CompId),
+    /// The same, with a last input that is false where the others are to be passed over.
+    Masked(CompId),
 }
 
 impl<'m> Index<NodeId> for Graph<'m> {

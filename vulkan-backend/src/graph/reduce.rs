@@ -77,9 +77,19 @@ impl Importer<'_> {
         let positions = self.origin.ty.leaves()[0].dims.iter();
         let dims: Vec<Dim> = positions.chain(window.iter().map(|axis| &axis.size)).cloned().collect();
         let strides: Vec<_> = (0..rank).map(|axis| Stride::window(&window[axis], axis, rank + axis)).collect();
-        let neutrals = self.neutrals(&reduction)?;
+        let (mut neutrals, padding) =
+            (self.neutrals(&reduction)?, window.iter().map(window_padding).collect::<Vec<_>>());
+        // XLA passes over padding, which shows if the initial value is not the reducer's identity.
+        if matches!(reduction.reducer, Reducer::Custom(_)) && padding.iter().any(|axis| *axis != unpadded()) {
+            let [no, yes] = [0u8, 1].map(|bit| Tensor::from_slice(Element::Pred, Vec::new(), &[bit]));
+            let (no, yes, dims) = (self.constant(no?), self.constant(yes?), self.dims(operands[0]));
+            reduction.reducer = Reducer::Masked(reducer);
+            reduction.inputs.push(self.broadcast(yes, &dims, &[]));
+            reduction.inits.push(yes);
+            neutrals.push(no);
+        }
         for (input, neutral) in reduction.inputs.iter_mut().zip(neutrals) {
-            let padded = self.pad(*input, neutral, window.iter().map(window_padding).collect());
+            let padded = self.pad(*input, neutral, padding.clone());
             *input = self.strided(padded, &dims, strides.clone());
         }
         let results = self.reduce(reduction, rank, true)?;
@@ -154,7 +164,8 @@ impl Importer<'_> {
     }
 
     fn narrowed(&mut self, results: Vec<NodeId>, operands: &[NodeId]) -> Vec<NodeId> {
-        results.into_iter().zip(operands).map(|(result, &like)| self.convert(result, self.element(like))).collect()
+        let inputs = &operands[..operands.len() / 2];
+        results.into_iter().zip(inputs).map(|(result, &like)| self.convert(result, self.element(like))).collect()
     }
 
     /// For each input, a scalar that leaves the reduction unchanged.

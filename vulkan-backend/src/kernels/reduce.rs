@@ -220,6 +220,11 @@ impl<'k> Reduction<'_, '_, 'k> {
         match self.reducer {
             Reducer::Monoid(op) => vec![launch.apply(&Op::Binary(op), &[element; 2], element, &[a[0], b[0]])],
             Reducer::Custom(reducer) => launch.call(reducer, &[a, b].concat()),
+            Reducer::Masked(reducer) => {
+                let mask = a.len() - 1;
+                let sums = launch.call(reducer, &[&a[..mask], &b[..mask]].concat());
+                sums.into_iter().zip(a).map(|(new, &old)| b[mask].select(new, old)).chain([a[mask]]).collect()
+            }
         }
     }
 

@@ -3,16 +3,18 @@
 mod batch_norm;
 mod bits;
 mod control;
+mod dilation;
 mod eigh;
 mod fft;
 mod linalg;
 mod random;
+mod top_k;
 
 use super::graph::Graph;
 use super::tree::{Tree, Value, leaves};
 use super::value::Val;
 use super::walk::{Pass, Scope, Site};
-use crate::ir::{Dim, Direction, Element, Op, TensorType, Type};
+use crate::ir::{Direction, Element, Op, TensorType, Type};
 use crate::{Error, Result};
 use bits::{join_parts, split_parts};
 
@@ -25,7 +27,11 @@ impl Pass for Decompose {
         let on_matrices = |function: &dyn Fn(&[Val<'g>]) -> Vec<Val<'g>>| linalg::on_matrices(&tensors(), ty, function);
         let results = match op {
             Op::BitcastConvert(element) => vec![bits::bitcast(tensors()[0], *element)],
-            Op::TopK { k, largest } => top_k(tensors()[0], k, *largest),
+            Op::TopK { k, largest } => top_k::top_k(tensors()[0], k, *largest),
+            Op::Convolution(conv) => match dilation::by_phases(conv, tensors()[0], tensors()[1], ty.leaves()[0]) {
+                Some(result) => vec![result],
+                None => return scope.copy(site.instr, operands),
+            },
             Op::Fft { kind, lengths } => vec![fft::fft(*kind, lengths, tensors()[0], ty.leaves()[0])],
             Op::Cholesky { lower } => on_matrices(&|x| vec![linalg::cholesky(x[0], *lower)]),
             Op::TriangularSolve(options) => on_matrices(&|x| vec![linalg::triangular_solve(*options, x[0], x[1])]),
@@ -84,11 +90,4 @@ fn sort_by_key<'g>(keys: Val<'g>, payload: Val<'g>, direction: Direction) -> [Va
     let sort = Op::Sort { axis: keys.rank().saturating_sub(1), stable: true, comparator };
     let sorted = keys.graph.add(sort, &[keys, payload]);
     [sorted.member(0), sorted.member(1)]
-}
-
-fn top_k<'g>(x: Val<'g>, k: &Dim, largest: bool) -> Vec<Val<'g>> {
-    let axis = x.rank() - 1;
-    let indices = x.graph.iota(Element::S32, &x.dims(), axis);
-    let sorted = sort_by_key(x, indices, if largest { Direction::Gt } else { Direction::Lt });
-    sorted.map(|sorted| sorted.slice(axis, 0, k)).into()
 }

@@ -6,6 +6,7 @@ mod effects;
 mod files;
 mod linalg;
 mod scale;
+mod shortcuts;
 
 use vulkhlo_core::collectives::Alone;
 use vulkhlo_core::interpreter::{self, convert};

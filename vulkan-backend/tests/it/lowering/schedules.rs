@@ -75,3 +75,20 @@ fn large_views_with_ragged_rows() {
         check(&module("", &main), 0.0);
     }
 }
+
+#[test]
+fn a_window_passes_over_its_padding_whatever_the_reducer() {
+    let reducer = "twice { a = f32[] parameter(0)  b = f32[] parameter(1)  c = add(b, b)  ROOT r = add(a, c) }";
+    let main = "x = f32[4,6] parameter(0)  one = f32[] constant(1)
+        y = reduce-window(x, one), window={size=2x2 pad=0_3x1_2 lhs_dilate=2x3}, to_apply=twice";
+    check(&module(reducer, main), 0.0);
+}
+
+#[test]
+fn top_k_by_blocks_and_a_transposed_convolution_by_phases() {
+    let main = "x = f32[5,1003] parameter(0)  y = (f32[5,7], s32[5,7]) topk(x), k=7, largest=true";
+    check(&module("", main), 0.0);
+    let main = "x = f32[2,9,10,32] parameter(0)  w = f32[3,3,32,24] parameter(1)
+        y = convolution(x, w), dim_labels=b01f_01io->b01f, window={size=3x3 pad=2_1x1_1 lhs_dilate=2x2}";
+    check(&module("", main), 0.0);
+}

@@ -1,0 +1,73 @@
+//! The largest or smallest elements of each row, with ties in the order of their indices.
+
+use super::{Val, sort_by_key};
+use crate::ir::{BinaryOp, Class, Dim, Direction, Element, Indexing, Op, PadAxis};
+
+/// With shorter blocks than this, sorting whole rows is as fast.
+const SHORTEST_BLOCK: i64 = 4;
+
+pub(super) fn top_k<'g>(x: Val<'g>, k: &Dim, largest: bool) -> Vec<Val<'g>> {
+    let axis = x.rank() - 1;
+    let ratio = x.dim(axis).as_constant().zip(k.as_constant()).and_then(|(length, k)| length.checked_div(k));
+    let block = ratio.map_or(0, i64::isqrt);
+    if block < SHORTEST_BLOCK || x.element().bytes() < 2 || x.is_empty() {
+        return by_sorting(x, k, if largest { Direction::Gt } else { Direction::Lt }).into();
+    }
+    let rows = x.reshape(&[x.dims()[..axis].iter().product(), x.dim(axis)]);
+    let indices = by_blocks(if largest { ranks(rows) } else { !ranks(rows) }, k, block.into());
+    [take(rows, indices), indices].map(|result| result.reshape(&x.dims_with(axis, std::slice::from_ref(k)))).into()
+}
+
+fn by_sorting<'g>(x: Val<'g>, k: &Dim, direction: Direction) -> [Val<'g>; 2] {
+    let axis = x.rank() - 1;
+    let sorted = sort_by_key(x, x.graph.iota(Element::S32, &x.dims(), axis), direction);
+    sorted.map(|sorted| sorted.slice(axis, 0, k))
+}
+
+/// The indices of the `k` greatest. They lie in the `k` blocks with the greatest maxima, so only those are sorted.
+fn by_blocks<'g>(ranks: Val<'g>, k: &Dim, block: Dim) -> Val<'g> {
+    let (graph, rows, blocks) = (ranks.graph, ranks.dim(0), ranks.dim(1).ceil_div(&block));
+    let after = |high| PadAxis { low: Dim::ZERO, high, interior: Dim::ZERO };
+    let padding = vec![after(Dim::ZERO), after(&blocks * &block - ranks.dim(1))];
+    let padded = graph.add(Op::Pad(padding), &[ranks, ranks.like(0)]);
+    let maxima = padded.reshape(&[rows.clone(), blocks, block.clone()]).reduce(BinaryOp::Maximum, &[2]);
+    let [_, chosen] = by_sorting(maxima, k, Direction::Gt);
+
+    // In the row's order, ties fall as they would in the whole row, and the padding comes last.
+    let [chosen, _] = sort_by_key(chosen, chosen, Direction::Lt);
+    let within = graph.iota(Element::S32, &[Dim::ONE, Dim::ONE, block.clone()], 2);
+    let candidates = (chosen.insert_axis(2) * &block + within).reshape(&[rows, k * &block]);
+    let [_, indices] = sort_by_key(take(padded, candidates), candidates, Direction::Gt);
+    indices.slice(1, 0, k)
+}
+
+/// Unsigned integers that are in the total order of `x`.
+fn ranks(x: Val) -> Val {
+    let element = x.element();
+    let bits = x.bitcast(match element.bytes() {
+        2 => Element::U16,
+        4 => Element::U32,
+        _ => Element::U64,
+    });
+    let sign = bits.like(1) << i64::from(element.bits() - 1);
+    match element.class() {
+        Class::Float => bits.less(sign).select(bits | sign, !bits),
+        Class::Signed => bits ^ sign,
+        _ => bits,
+    }
+}
+
+/// The elements of each row at that row's indices.
+fn take<'g>(rows: Val<'g>, indices: Val<'g>) -> Val<'g> {
+    let indexing = Box::new(Indexing {
+        window_axes: Vec::new(),
+        collapsed_axes: vec![1],
+        index_map: vec![1],
+        operand_batching_axes: vec![0],
+        indices_batching_axes: vec![0],
+        index_vector_axis: 2,
+        indices_are_sorted: false,
+        unique_indices: false,
+    });
+    rows.graph.add(Op::Gather { indexing, slice_sizes: vec![Dim::ONE; 2] }, &[rows, indices])
+}

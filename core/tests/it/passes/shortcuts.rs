@@ -1,0 +1,54 @@
+//! Rewrites that do less work for the same bits.
+
+use vulkhlo_core::ir::{Element, Op};
+
+use super::{lower, read, run, tensor};
+
+#[test]
+fn top_k_of_long_rows_sorts_little_and_keeps_ties_in_order() {
+    let mut rng = fastrand::Rng::with_seed(3);
+    let pool = [f64::NAN, -f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0, -0.0, 1.0, -1.0, 2.5, -7.0, 300.0];
+    let elements = [Element::F32, Element::Bf16, Element::F64, Element::S32, Element::U16, Element::S64];
+    for round in 0..120 {
+        let (element, k, largest) = (elements[round % elements.len()], rng.usize(1..6), rng.bool());
+        let length = rng.usize(16 * k..400);
+        let module = read(&format!(
+            "main {{ x = {element}[2,3,{length}] parameter(0)
+                     y = ({element}[2,3,{k}], s32[2,3,{k}]) topk(x), k={k}, largest={largest} }}"
+        ));
+        let lowered = lower(&module);
+        let sorts = lowered.entry().instrs.iter().filter(|instr| matches!(instr.op, Op::Sort { .. }));
+        assert!(sorts.flat_map(|sort| sort.ty.leaves()).all(|ty| ty.dims[1].at_most(length.div_ceil(4))));
+
+        // Some rows are one value throughout, which may be the least there is.
+        let (first, spread) = (rng.usize(..pool.len()), rng.usize(1..=pool.len()));
+        let values: Vec<_> = (0..6 * length).map(|_| pool[(first + rng.usize(..spread)) % pool.len()]).collect();
+        let inputs = [tensor(element, &[2, 3, length], &values)];
+        assert_eq!(run(&lowered, &inputs), run(&module, &inputs), "{module}");
+    }
+}
+
+#[test]
+fn a_dilated_input_is_convolved_without_its_holes() {
+    let mut rng = fastrand::Rng::with_seed(5);
+    for _ in 0..10 {
+        let [taps, dilation] = [rng.usize(1..6), rng.usize(2..5)];
+        let [low, high, reversed] = [rng.i32(-3..6), rng.i32(-3..6), rng.i32(0..2)];
+        let module = read(&format!(
+            "main {{ x = f32[1,14,13,64] parameter(0)  w = f32[{taps},3,32,32] parameter(1)
+                     y = convolution(x, w), dim_labels=b01f_01io->bf10, feature_group_count=2,
+                         window={{size={taps}x3 pad={low}_{high}x2_1 lhs_dilate={dilation}x2 rhs_reversal={reversed}x0}} }}"
+        ));
+        let lowered = lower(&module);
+        for instr in &lowered.entry().instrs {
+            let Op::Convolution(conv) = &instr.op else { continue };
+            assert!(conv.window.iter().all(|axis| axis.base_dilation == 1), "{lowered}");
+        }
+        let mut integers = |dims: &[usize]| {
+            let values: Vec<_> = (0..dims.iter().product()).map(|_: usize| f64::from(rng.i8(-3..4))).collect();
+            tensor(Element::F32, dims, &values)
+        };
+        let inputs = [integers(&[1, 14, 13, 64]), integers(&[taps, 3, 32, 32])];
+        assert_eq!(super::error(&run(&lowered, &inputs)[0], &run(&module, &inputs)[0]), 0.0, "{module}");
+    }
+}
