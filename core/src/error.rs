@@ -93,7 +93,10 @@ impl Error {
 
     /// Puts `subject: ` before the message.
     pub fn about(mut self, subject: impl fmt::Display) -> Self {
-        self.0.message = format!("{subject}: {}", self.0.message);
+        let subject = subject.to_string();
+        if !subject.is_empty() {
+            self.0.message = format!("{subject}: {}", self.0.message);
+        }
         self
     }
 

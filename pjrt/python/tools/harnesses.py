@@ -33,6 +33,23 @@ def difference(found: np.ndarray, expected: np.ndarray) -> str | None:
     return f"{wrong.sum()} of {wrong.size}: {found[wrong][0]} is not {expected[wrong][0]}" if wrong.any() else None
 
 
+def unique_parts(group: str, results: list[np.ndarray]) -> list[np.ndarray]:
+    """Eigenvectors and singular vectors have any sign or phase, so their products stand in for them."""
+
+    def adjoint(x: np.ndarray) -> np.ndarray:
+        return x.conj().swapaxes(-1, -2)
+
+    if group == "eigh":
+        vectors, values = results
+        return [values, vectors * values[..., None, :] @ adjoint(vectors), adjoint(vectors) @ vectors]
+    if group == "svd" and len(results) == 3:
+        values, left, right = results
+        count = values.shape[-1]
+        product = left[..., :count] * values[..., None, :] @ right[..., :count, :]
+        return [values, product, adjoint(left) @ left, right @ adjoint(right)]
+    return results
+
+
 def run(harness: Any, platform: str) -> list[np.ndarray]:
     with jax.default_device(jax.devices("cpu")[0]):
         arguments = harness.dyn_args_maker(np.random.RandomState(0))
@@ -40,7 +57,8 @@ def run(harness: Any, platform: str) -> list[np.ndarray]:
     with jax.default_device(device):
         results = jax.tree.leaves(jax.jit(harness.dyn_fun)(*jax.device_put(arguments, device)))
     is_key = (jax.dtypes.issubdtype(result.dtype, jax.dtypes.prng_key) for result in results)
-    return [np.asarray(jax.random.key_data(x) if key else x) for x, key in zip(results, is_key, strict=True)]
+    arrays = [np.asarray(jax.random.key_data(x) if key else x) for x, key in zip(results, is_key, strict=True)]
+    return unique_parts(harness.group_name, arrays)
 
 
 def judge(harness: Any) -> tuple[str, str]:

@@ -6,7 +6,7 @@ mod header;
 mod layout;
 mod ops;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use vulkhlo_proto::xla::payload::PayloadSource;
 use vulkhlo_proto::xla::{HloInstructionProto, ShapeProto};
@@ -52,7 +52,8 @@ pub(super) struct Importer<'a> {
     computations: Vec<Computation>,
     computation_ids: HashMap<i64, CompId>,
     builder: Builder,
-    values: HashMap<i64, Value>,
+    /// Ids mostly ascend, so a tree keeps to memory that is in the cache.
+    values: BTreeMap<i64, Value>,
     /// The id of the computation that `builder` builds, and where it starts.
     current: (i64, Span),
     /// The instructions and the members of replica groups so far, which compact spellings must not multiply at will.
@@ -69,7 +70,7 @@ impl Default for Importer<'_> {
 
 impl Sink for Importer<'_> {
     fn begin(&mut self, name: &str, id: i64, span: Span) -> Result<()> {
-        (self.builder, self.values, self.current) = (Builder::new(name), HashMap::new(), (id, span));
+        (self.builder, self.values, self.current) = (Builder::new(name), BTreeMap::new(), (id, span));
         Ok(())
     }
 
@@ -106,7 +107,7 @@ impl<'a> Importer<'a> {
             computations: Vec::new(),
             computation_ids: HashMap::new(),
             builder: Builder::new(""),
-            values: HashMap::new(),
+            values: BTreeMap::new(),
             current: Default::default(),
             size: 0,
             traffic: 0,

@@ -202,6 +202,11 @@ impl Generator {
     }
 }
 
+/// The number of elements, with an empty axis counted as 1, so that the others stay small beside it.
+fn bulk(sizes: impl Iterator<Item = usize>) -> usize {
+    sizes.map(|size| size.max(1)).product()
+}
+
 /// Choices.
 impl Generator {
     pub fn one_in(&mut self, n: u32) -> bool {
@@ -253,7 +258,7 @@ impl Generator {
     pub fn any_dims(&mut self) -> Vec<Dim> {
         let mut sizes: Vec<usize> = Vec::new();
         for _ in 0..self.choose(&[0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5]) {
-            let size = self.any_size(self.max_count / sizes.iter().product::<usize>().max(1));
+            let size = self.any_size(self.max_count / bulk(sizes.iter().copied()));
             sizes.push(if self.one_in(150) { 0 } else { size });
         }
         self.rng.shuffle(&mut sizes);
@@ -262,7 +267,7 @@ impl Generator {
 
     /// How many times larger than `x` a new tensor may be.
     pub fn room(&self, x: Var) -> usize {
-        self.max_count / self.count(x).max(1)
+        self.max_count / bulk(self.dims(x).iter().map(|dim| self.size(dim)))
     }
 
     pub fn offer(&mut self, var: Var) {
