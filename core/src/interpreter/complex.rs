@@ -160,7 +160,10 @@ fn sinh(z: Complex64) -> Complex64 {
 
 fn tanh(z: Complex64) -> Complex64 {
     let (sin, cos) = z.im.sin_cos();
-    if z.re.abs() > 20.0 {
+    if z.re.is_infinite() && !z.im.is_finite() {
+        return Complex64::new(z.re.signum(), 0.0);
+    }
+    if z.re.abs() > 20.0 && z.im.is_finite() {
         return Complex64::new(z.re.signum(), 4.0 * sin * cos * (-2.0 * z.re.abs()).exp());
     }
     Complex64::new(z.re.sinh() * z.re.cosh(), sin * cos) / (z.re.sinh().powi(2) + cos * cos)

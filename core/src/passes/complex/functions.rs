@@ -115,7 +115,9 @@ fn tanh(z: Z) -> Z {
     let (sinh, sin, cos) = (z.re.unary(UnaryOp::Sinh), z.im.sin(), z.im.cos());
     let saturated = Z { re: z.re.unary(UnaryOp::Sign), im: sin * cos * (z.re.abs() * -2.0).exp() * 4.0 };
     let top = Z { re: sinh * z.re.unary(UnaryOp::Cosh), im: sin * cos };
-    top.map(|part| part / (sinh * sinh + cos * cos)).unless(z.re.abs().greater(20.0), saturated)
+    top.map(|part| part / (sinh * sinh + cos * cos))
+        .unless(z.re.abs().greater(20.0) & z.im.is_finite(), saturated)
+        .unless(is_infinite(z.re) & !z.im.is_finite(), Z::from_real(saturated.re))
 }
 
 /// `sqrt(1 - z)` and `sqrt(1 + z)`, from which Kahan's "Branch Cuts for Complex Elementary Functions" builds these.

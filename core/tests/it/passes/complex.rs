@@ -52,3 +52,14 @@ fn binary_functions_are_accurate() {
         check(&format!("{}(x0, x1)", op.name()), &[each_left, right.repeat(left.len() / 2)], 3e-6);
     }
 }
+
+#[test]
+fn tanh_at_an_undefined_angle_is_as_in_c() {
+    let (infinity, nan) = (f64::INFINITY, f64::NAN);
+    let module = read("main { x = c64[4] parameter(0)  y = tanh(x) }");
+    let inputs = [tensor(Element::C64, &[4], &[30.0, infinity, 1e30, nan, infinity, infinity, -infinity, nan])];
+    let expected = tensor(Element::C64, &[4], &[nan, nan, nan, nan, 1.0, 0.0, -1.0, 0.0]);
+    for found in [run(&module, &inputs), run_lowered(&module, &lower(&module), &inputs)] {
+        assert_eq!(super::error(&found[0], &expected), 0.0);
+    }
+}
