@@ -28,6 +28,8 @@ pub struct Tiles {
 /// What a device's instructions cost, in cycles, and how many of a tile's sums it keeps close.
 struct Costs {
     sums: u32,
+    /// The most vectors in a row of a tile.
+    longest_side: u32,
     multiply_add: f64,
     uniform: f64,
     vector: f64,
@@ -45,6 +47,7 @@ impl Costs {
     fn of(profile: &DeviceProfile) -> Self {
         let simd = Self {
             sums: profile.vector_registers - 4,
+            longest_side: 8,
             multiply_add: 0.5,
             uniform: 0.3,
             vector: 0.4,
@@ -57,6 +60,21 @@ impl Costs {
         };
         if profile.addressed_loads {
             simd
+        } else if profile.vector_registers < 32 {
+            // Without AVX-512, each lane of each load waits for the one before, so only a larger tile helps.
+            Self {
+                sums: 256,
+                longest_side: 16,
+                longest_body: 256,
+                multiply_add: 3.0,
+                uniform: 200.0,
+                vector: 200.0,
+                distant: 0.0,
+                gather: 220.0,
+                store: 100.0,
+                has_runs: false,
+                ..simd
+            }
         } else {
             Self {
                 sums: 96,
@@ -114,7 +132,7 @@ pub fn tiles(emitter: &Emitter, problem: &Problem) -> Tiles {
 /// Every tile that fits, as vectors and rows, with and without packing.
 fn shapes(costs: &Costs) -> Vec<(u32, u32, bool)> {
     let fits = |vectors: u32, rows: u32| rows * vectors <= costs.sums && (rows + 1) * vectors <= costs.sums + 3;
-    let sizes = (1..=8)
+    let sizes = (1..=costs.longest_side)
         .flat_map(|vectors| (1..=16).map(move |rows| (vectors, rows)))
         .filter(|&(vectors, rows)| fits(vectors, rows));
     sizes.flat_map(|(vectors, rows)| [(vectors, rows, false), (vectors, rows, true)]).collect()
