@@ -1,6 +1,6 @@
 //! `PJRT_Buffer`.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use vulkhlo::{Error, PjRtBuffer, Result};
 use vulkhlo_core::ir::Element;
@@ -8,7 +8,7 @@ use vulkhlo_core::ir::Element;
 use crate::abi::args::{self, MemoryLayout};
 use crate::device::Device;
 use crate::event::Event;
-use crate::{element, stream};
+use crate::{element, lock, stream};
 
 /// Where a job leaves an array.
 pub type Cell = Arc<OnceLock<PjRtBuffer>>;
@@ -50,7 +50,7 @@ impl Buffer {
     }
 
     fn slot(&self) -> MutexGuard<'_, Option<Promise>> {
-        self.array.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.array)
     }
 
     pub fn array(&self) -> Result<Promise> {

@@ -1,11 +1,12 @@
 //! `PJRT_Device`. A device has one description and one memory, so one object is all three.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use vulkhlo::{Error, PjRtClient, PjRtDevice, Result};
 
 use crate::abi::{Address, UserData, args};
+use crate::lock;
 use crate::stream::Stream;
 
 pub const MEMORY_KIND: &str = "device";
@@ -71,7 +72,7 @@ impl Device {
     }
 
     fn user_data(&self) -> MutexGuard<'_, HashMap<usize, UserData>> {
-        self.user_data.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.user_data)
     }
 
     pub fn shared(&self) -> Arc<Self> {

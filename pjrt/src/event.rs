@@ -1,12 +1,13 @@
 //! `PJRT_Event`.
 
 use std::mem;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use vulkhlo::Result;
 
 use crate::abi::{Continuation, args};
 use crate::error::Failure;
+use crate::lock;
 
 /// The end of some work, which may be yet to come. Clones are handles to one event.
 #[derive(Clone)]
@@ -37,7 +38,7 @@ impl Event {
     }
 
     fn waiting(&self) -> MutexGuard<'_, Vec<Continuation>> {
-        self.0.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.waiting)
     }
 
     /// Sets the outcome, unless there is one.

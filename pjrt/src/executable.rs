@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use prost::Message;
 use vulkhlo::{Error, PjRtLoadedExecutable, Result, SymbolValues, XlaComputation};
@@ -13,6 +13,7 @@ use vulkhlo_proto::xla::{CompileOptionsProto, DeviceAssignmentProto};
 use crate::abi::{Address, args};
 use crate::client::Client;
 use crate::device::Device;
+use crate::lock;
 use crate::program::Source;
 use crate::summary::Summary;
 
@@ -75,12 +76,12 @@ impl Executable {
     }
 
     pub fn loaded(&self) -> Result<Arc<PjRtLoadedExecutable>> {
-        let loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let loaded = lock(&self.loaded).clone();
         loaded.ok_or_else(|| Error::invalid("the executable was deleted"))
     }
 
     pub fn delete(&self) {
-        self.loaded.lock().unwrap_or_else(PoisonError::into_inner).take();
+        lock(&self.loaded).take();
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use vulkhlo::distributed::Replica;
@@ -15,7 +15,7 @@ use crate::buffer::{Buffer, Cell, Promise};
 use crate::device::Device;
 use crate::event::Event;
 use crate::executable::Executable;
-use crate::{python, stream};
+use crate::{lock, python, stream};
 
 /// A run that is shorter than this is not worth waking two threads for.
 const BRIEF: Duration = Duration::from_micros(250);
@@ -148,7 +148,7 @@ impl SharedCallbacks {
         if id.is_multiple_of(2) {
             return python::callback(id, operands, results);
         }
-        let mut queues = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut queues = lock(&self.0);
         if queues[rank].is_empty() {
             let outcome = python::callback(id, operands, results);
             queues.iter_mut().for_each(|queue| queue.push_back(outcome.clone()));

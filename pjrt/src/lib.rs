@@ -15,3 +15,10 @@ mod program;
 mod python;
 mod stream;
 mod summary;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A panic has become its call's error, so a lock that it poisoned is taken all the same.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -3,13 +3,14 @@
 
 use std::collections::VecDeque;
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex};
 use std::thread;
 
 use vulkhlo::{Error, Result};
 
 use crate::abi::guarded;
 use crate::event::Event;
+use crate::lock;
 
 /// How many jobs the caller may be ahead of a device. They keep their inputs alive.
 const DEPTH: usize = 32;
@@ -32,10 +33,6 @@ pub struct Stream {
     recent: Mutex<VecDeque<Event>>,
     /// Leads to the thread, which starts with the first job and ends when this is dropped.
     worker: Mutex<Option<Sender<Job>>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Stream {
@@ -85,7 +82,7 @@ impl Job {
 pub fn submit(streams: &[&Stream], work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<Event> {
     streams.iter().for_each(|stream| stream.wait_for_room());
     let (mut unfinished, done) = (lock(&UNFINISHED), Event::pending());
-    let after = streams[1..].iter().chain(&streams[..1]).filter_map(|stream| stream.last()).collect();
+    let after = streams.iter().filter_map(|stream| stream.last()).collect();
     streams[0].send(Job { after, work: Box::new(work), done: done.clone() })?;
     *unfinished += 1;
     for stream in streams {

@@ -1,5 +1,6 @@
 //! The largest or smallest elements of each row, with ties in the order of their indices.
 
+use super::bits::unsigned;
 use super::{Val, sort_by_key};
 use crate::ir::{BinaryOp, Class, Dim, Direction, Element, Indexing, Op, PadAxis};
 
@@ -44,11 +45,7 @@ fn by_blocks<'g>(ranks: Val<'g>, k: &Dim, block: Dim) -> Val<'g> {
 /// Unsigned integers that are in the total order of `x`.
 fn ranks(x: Val) -> Val {
     let element = x.element();
-    let bits = x.bitcast(match element.bytes() {
-        2 => Element::U16,
-        4 => Element::U32,
-        _ => Element::U64,
-    });
+    let bits = x.bitcast(unsigned(element.bytes()));
     let sign = bits.like(1) << i64::from(element.bits() - 1);
     match element.class() {
         Class::Float => bits.less(sign).select(bits | sign, !bits),

@@ -65,7 +65,6 @@ impl Costs {
             Self {
                 sums: 256,
                 longest_side: 16,
-                longest_body: 256,
                 multiply_add: 3.0,
                 uniform: 200.0,
                 vector: 200.0,
