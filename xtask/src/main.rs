@@ -58,7 +58,7 @@ fn main() -> ExitCode {
         ("bench", ["comm", rest @ ..]) => bench_comm::run(rest),
         ("bench", _) => tasks::bench(mesa, rest),
         ("suite", _) => tasks::suite(mesa, rest),
-        ("fuzz", _) => tasks::fuzz(rest),
+        ("fuzz", _) => tasks::fuzz(mesa, rest),
         ("exec", [program, rest @ ..]) => tasks::exec(mesa, program, rest),
         ("package", _) => release::package(rest),
         ("cross", []) => release::cross(),

@@ -71,13 +71,16 @@ fn validate_kernels(environment: &Environment, folder: &Path) -> Result {
 }
 
 /// Runs the tests whose names have `mutation_` in them, each for a time in place of its usual few cases.
-pub fn fuzz(arguments: &[&str]) -> Result {
+pub fn fuzz(mesa: Option<&str>, arguments: &[&str]) -> Result {
+    /// Makes a runaway allocation a failure.
+    const CAP_MEMORY: &str =
+        r#"target.'cfg(target_os = "linux")'.runner = ["sh", "-c", 'ulimit -d 2097152 && exec "$@"', "sh"]"#;
     let (seconds, filters) = match arguments {
         [seconds, filters @ ..] if seconds.parse::<u64>().is_ok() => (*seconds, filters),
         filters => ("600", filters),
     };
-    let mut environment = Environment::default();
+    let mut environment = with_driver(mesa)?;
     environment.set("VULKHLO_FUZZ_SECONDS", seconds);
     let filters = if filters.is_empty() { &["mutation_"] } else { filters };
-    cargo_test(&environment, &[&["--tests", "--"], filters].concat())
+    cargo_test(&environment, &[&["--config", CAP_MEMORY, "--tests", "--", "--nocapture"], filters].concat())
 }

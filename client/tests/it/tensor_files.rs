@@ -2,7 +2,6 @@
 
 use std::io::{Cursor, Write};
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use vulkhlo::{ElementType, FromRawBytes, Literal, PjRtBuffer, PrimitiveType, Result};
 use vulkhlo_core::files::TensorFile;
@@ -141,32 +140,11 @@ fn shards_are_found_through_their_index() -> Result<()> {
     Ok(())
 }
 
-/// Reads changed copies of `samples`: a few thousand, or for as long as `VULKHLO_FUZZ_SECONDS` says.
+/// No damaged file gives more data than deflate can hold in its size.
 fn mutate(samples: &[Vec<u8>]) {
-    let seconds = std::env::var("VULKHLO_FUZZ_SECONDS").map_or(0, |seconds| seconds.parse().unwrap());
-    let (end, mut accepted) = (Instant::now() + Duration::from_secs(seconds), 0);
-    for seed in (0..).take_while(|&seed| seed < 3000 || Instant::now() < end) {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let mut bytes = samples[random.usize(..samples.len())].clone();
-        for _ in 0..random.usize(1..4) {
-            let at = random.usize(..=bytes.len());
-            let replaced = at..(at + random.usize(..3)).min(bytes.len());
-            let patch = match random.u8(..5) {
-                0 => vec![0xff; replaced.len()],
-                1 => replaced.clone().map(|_| random.u8(..)).collect(),
-                2 => (random.u64(..) >> random.u32(..64)).to_string().into_bytes(),
-                3 => vec![random.choice(*b"0,()[]{}'\":-").unwrap(); replaced.len()],
-                _ => Vec::new(),
-            };
-            bytes.splice(replaced, patch);
-        }
-        let result = std::panic::catch_unwind(|| read(&bytes)).unwrap_or_else(|_| panic!("the seed is {seed}"));
-        for literal in result.into_iter().flatten() {
-            assert!(literal.size_bytes() <= 1032 * bytes.len(), "the seed is {seed}");
-            accepted += 1;
-        }
-    }
-    assert!(accepted > 0, "no changed file reaches the data");
+    vulkhlo_fuzz::run(samples, 3000, |bytes| {
+        read(bytes).map(|literals| assert!(literals.iter().all(|literal| literal.size_bytes() <= 1032 * bytes.len())))
+    });
 }
 
 #[test]

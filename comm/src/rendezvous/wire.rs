@@ -141,8 +141,6 @@ pub(super) fn cause_of_death(error: &io::Error) -> &'static str {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Instant;
-
     use super::*;
     use crate::board::Board;
 
@@ -151,21 +149,15 @@ mod tests {
         let error = crate::Error::of_rank(crate::ErrorKind::Aborted, 2, "failed");
         let notices =
             [Notice::left(1), Notice::died(2, "how"), Notice::failed(2, &error), Notice::waiting(1, 3, "call".into())];
-        let samples = notices.map(|notice| Entry::from(notice).encode_to_vec());
-        let seconds = std::env::var("VULKHLO_FUZZ_SECONDS").map_or(0, |text| text.parse().unwrap());
-        let (start, mut random, mut accepted) = (Instant::now(), fastrand::Rng::with_seed(1), 0);
-        for _ in (0u64..).take_while(|&round| round < 300 || start.elapsed().as_secs() < seconds) {
-            let board = Board::default();
-            for mut bytes in samples.iter().cycle().take(8).cloned() {
-                let place = random.usize(..bytes.len());
-                bytes[place] ^= 1 << random.u8(..8);
-                if let Ok(Entry { notice: Some(notice), .. }) = Entry::decode(bytes.as_slice()) {
-                    board.post(notice);
-                    accepted += 1;
-                }
+        let sample = notices.map(|notice| Entry::from(notice).encode_length_delimited_to_vec()).concat();
+        vulkhlo_fuzz::run(&[sample.repeat(2)], 1000, |mut bytes| {
+            let (board, mut outcome) = (Board::default(), Ok(()));
+            while outcome.is_ok() && !bytes.is_empty() {
+                let entry = Entry::decode_length_delimited(&mut bytes);
+                outcome = entry.map(|entry| entry.notice.into_iter().for_each(|notice| board.post(notice)));
             }
             assert_eq!(board.suspect(1, 4, 1.0).error.kind(), crate::ErrorKind::Timeout);
-        }
-        assert!(accepted > 0);
+            outcome
+        });
     }
 }

@@ -3,6 +3,5 @@
 mod hlo;
 mod interpreter;
 mod ir;
-mod mutate;
 mod passes;
 mod stablehlo;

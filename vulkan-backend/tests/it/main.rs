@@ -2,6 +2,7 @@
 
 mod kernels;
 mod lowering;
+mod mutation;
 mod op_table;
 mod random_programs;
 mod runtime;

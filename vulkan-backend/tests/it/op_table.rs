@@ -59,6 +59,13 @@ fn module(instr: &str, element: Element) -> Option<Module> {
     hlo::read_text(&text, "sample.hlo").ok()
 }
 
+/// Each sample, in one of the types that it is defined for.
+pub fn modules() -> impl Iterator<Item = Module> {
+    samples().into_iter().enumerate().filter_map(|(index, (_, instr))| {
+        Element::ALL.iter().cycle().skip(index).take(Element::ALL.len()).find_map(|&element| module(&instr, element))
+    })
+}
+
 fn table() -> String {
     let profile = DeviceProfile { float64: true, ..DeviceProfile::baseline() };
     let headings = COLUMNS.map(|(heading, _)| heading).join(" | ");

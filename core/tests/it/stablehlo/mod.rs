@@ -11,8 +11,6 @@ use vulkhlo_core::ir::{Element, Module, Tensor};
 use vulkhlo_core::read::read_module;
 use vulkhlo_core::stablehlo;
 
-use crate::mutate;
-
 /// Inputs, and the results that XLA gives for them.
 #[derive(Default)]
 struct Run {
@@ -108,23 +106,22 @@ fn an_export_keeps_its_names_and_source_lines() {
 }
 
 /// Whatever is read must print without a panic.
-fn read_anything(bytes: &[u8]) {
+fn read_anything(bytes: &[u8]) -> vulkhlo_core::Result<()> {
     _ = stablehlo::read_per_device(bytes);
-    if let Ok(module) = read_module(bytes, "mutated") {
-        _ = stablehlo::print(&module);
-    }
+    _ = stablehlo::print(&read_module(bytes, "mutated")?);
+    Ok(())
 }
 
 #[test]
 fn mutation_of_text() {
     let names = ["many_ops.mlir", "many_ops.generic.mlir", "special.mlir", "sharded.mlir", "sharded.generic.mlir"];
     let written = [syntax::RARE_FORMS, sizes::DYNAMIC_OPS, devices::COLLECTIVES].map(|text| text.as_bytes().to_vec());
-    mutate::run(&[&names.map(fixture)[..], &written].concat(), 1000, read_anything);
+    vulkhlo_fuzz::run(&[&names.map(fixture)[..], &written].concat(), 1000, read_anything);
 }
 
 #[test]
 fn mutation_of_bytecode() {
-    mutate::run(
+    vulkhlo_fuzz::run(
         &["many_ops.1.0.0.mlirbc", "many_ops.1.25.3.mlirbc", "sharded.mlirbc"].map(fixture),
         2000,
         read_anything,
@@ -133,5 +130,5 @@ fn mutation_of_bytecode() {
 
 #[test]
 fn mutation_of_exports() {
-    mutate::run(&["sizes.exported", "multiple.exported", "platforms.exported"].map(fixture), 500, read_anything);
+    vulkhlo_fuzz::run(&["sizes.exported", "multiple.exported", "platforms.exported"].map(fixture), 500, read_anything);
 }

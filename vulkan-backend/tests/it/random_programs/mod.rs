@@ -16,7 +16,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use generator::{Program, Recipe};
 use vulkhlo_core::collectives::Alone;
-use vulkhlo_core::ir::{Element, Tensor};
+use vulkhlo_core::ir::{Element, Module, Tensor};
 use vulkhlo_core::{Result, interpreter, passes};
 use vulkhlo_vulkan::{Device, DeviceBuffer, DeviceOptions, Executable, ForcedProfile, Input};
 
@@ -42,6 +42,10 @@ fn recipes() -> impl Iterator<Item = (Recipe, usize)> {
         let profile = seed as usize % PROFILES.len();
         (Recipe::new(seed, PROFILES[profile].1), profile)
     })
+}
+
+pub fn modules() -> impl Iterator<Item = Module> {
+    recipes().map(|(recipe, _)| recipe.cook().module)
 }
 
 #[test]

@@ -1,5 +1,3 @@
-use std::time::Instant;
-
 use super::*;
 
 const CLEAN: &str = "id,lower,upper,size\na,0,2,400\nb,1,3,100\nc,2,4,300\n";
@@ -144,32 +142,12 @@ fn option_values() {
     assert!(["-1", "nan", "inf"].iter().all(|text| parse_seconds(text).is_err()));
 }
 
-fn mutate(rng: &mut fastrand::Rng, file: &mut Vec<u8>) {
-    let tokens = [",", "\n", "\"", ";", "\r", "(", ")", "*", "-", "0", "7", "S", "x", "'=", "9223372036854775807"];
-    let start = rng.usize(..=file.len());
-    let range = start..rng.usize(start..=file.len().min(start + 3));
-    let replacement = match rng.usize(..8) {
-        0 => vec![rng.u8(..)],
-        1 => file[rng.usize(..=start)..start].to_vec(),
-        _ => rng.choice(tokens).unwrap().into(),
-    };
-    file.splice(range, replacement);
-}
-
 /// Every file gives an error that is not a bug of ours, or a checked plan.
 #[test]
 fn mutation_of_plan_tables() {
-    let seconds = std::env::var("VULKHLO_FUZZ_SECONDS").map_or(0, |seconds| seconds.parse().unwrap());
-    let (start, mut planned) = (Instant::now(), 0);
     let goal = Goal { hint: sizes("B=2,S=16"), set: sizes("S=5"), work: Some(20_000), ..Goal::default() };
-    for seed in (0..).take_while(|&seed| seed < 3000 || start.elapsed().as_secs() < seconds) {
-        let rng = &mut fastrand::Rng::with_seed(seed);
-        let mut file = rng.choice([CLEAN, PLANNED, FULL]).unwrap().as_bytes().to_vec();
-        (0..rng.usize(1..4)).for_each(|_| mutate(rng, &mut file));
-        match plan_for(&goal, &file) {
-            Ok(_) => planned += 1,
-            Err(error) => assert_ne!(error.kind(), vulkhlo::ErrorKind::Internal, "seed {seed}: {error}"),
-        }
-    }
-    assert!(planned > 100, "only {planned} mutants reached the planner");
+    vulkhlo_fuzz::run(&[CLEAN, PLANNED, FULL], 3000, |file| {
+        let planned = plan_for(&goal, file).map(drop);
+        planned.inspect_err(|error| assert_ne!(error.kind(), vulkhlo::ErrorKind::Internal, "{error}"))
+    });
 }
