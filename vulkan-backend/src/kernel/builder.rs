@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use vulkhlo_core::ir::{Dim, Element};
+use vulkhlo_core::ir::{Dim, Element, Symbol};
 
 use super::Val;
 use super::ir::{Builtin, Code, Id, Inst, Ty};
@@ -29,6 +29,8 @@ pub(super) struct State {
     known: HashMap<(Inst, u32), Id>,
     pub slots: Vec<SlotState>,
     pub sizes: Vec<Dim>,
+    /// The symbols whose values the kernel computes itself.
+    pub symbols: HashMap<Symbol, Id>,
     /// The storage bits that a narrow float was widened from.
     pub origins: HashMap<(Id, Element), Id>,
 }
@@ -37,6 +39,7 @@ pub(super) struct SlotState {
     pub element: Element,
     /// Changes whenever the contents may have.
     pub version: u32,
+    pub starts_with_write: bool,
 }
 
 impl State {

@@ -120,7 +120,7 @@ impl Builder {
     }
 
     /// Adds a later marker of the construct that `opener` began.
-    fn marker<'k>(&'k self, opener: Val<'k>, code: Code, args: &[Val<'k>]) -> Val<'k> {
+    pub(super) fn marker<'k>(&'k self, opener: Val<'k>, code: Code, args: &[Val<'k>]) -> Val<'k> {
         let marker = self.effect(code, Ty::Bool, args);
         self.keep_with(opener, marker);
         self.keep_with(marker, opener);

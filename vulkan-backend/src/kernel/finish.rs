@@ -29,6 +29,7 @@ impl Builder {
             note_use(&mut slots, code);
             insts.push(Inst { code, ty: inst.ty, args: inst.args.iter().map(|arg| renumbered[arg.index()]).collect() });
         }
+        slots.iter_mut().zip(&state.slots).for_each(|(slot, state)| slot.read &= !state.starts_with_write);
         let kernel = Kernel { workgroup_size: self.workgroup_size(), slots, sizes: sizes.len() as u32, insts };
         check(&kernel, self.profile())?;
         Ok((kernel, sizes))
@@ -68,14 +69,10 @@ fn check(kernel: &Kernel, profile: &DeviceProfile) -> Result<()> {
         return Err(Error::unsupported(format!("f64 is needed, but the device {device} lacks shaderFloat64"))
             .help("convert the operands to f32, or choose a device that supports f64"));
     }
-    let shared_bytes = |inst: &Inst| match inst.code {
-        Code::Local { length: Some(length), shared: true } => u64::from(length) * u64::from(inst.ty.bits().max(32) / 8),
-        _ => 0,
-    };
     let across_lanes = |inst: &Inst| matches!(inst.code, Code::SubgroupReduce(_) | Code::Shuffle | Code::ShuffleXor);
     let lacking = if kernel.workgroup_size == 0 || kernel.workgroup_size > profile.max_invocations {
         format!("workgroups of {}", kernel.workgroup_size)
-    } else if kernel.insts.iter().map(shared_bytes).sum::<u64>() > profile.shared_bytes.into() {
+    } else if kernel.shared_bytes() > profile.shared_bytes.into() {
         format!("more than {} bytes of shared memory", profile.shared_bytes)
     } else if !profile.subgroup_arithmetic && kernel.insts.iter().any(across_lanes) {
         "subgroup arithmetic".into()

@@ -100,6 +100,17 @@ impl Kernel {
         self.slots.iter().filter(|slot| slot.addressed).count() as u32
     }
 
+    /// The size of the arrays that its workgroup shares.
+    pub fn shared_bytes(&self) -> u64 {
+        let bytes = |inst: &Inst| match inst.code {
+            Code::Local { length: Some(length), shared: true } => {
+                u64::from(length) * u64::from(inst.ty.bits().max(32) / 8)
+            }
+            _ => 0,
+        };
+        self.insts.iter().map(bytes).sum()
+    }
+
     /// Whether a write to a buffer can be followed by a barrier, which must then make it visible.
     pub(crate) fn shares_through_buffers(&self) -> bool {
         let (mut depth, mut wrote, mut barrier_in_loop) = (0, false, false);
@@ -126,6 +137,7 @@ impl Kernel {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SlotUse {
     pub element: Element,
+    /// Whether it is read, unless that is known to come after a write.
     pub read: bool,
     pub written: bool,
     /// Whether it is accessed through a binding.

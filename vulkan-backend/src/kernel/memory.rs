@@ -41,8 +41,13 @@ impl Builder {
     pub fn slot(&self, element: Element) -> Slot {
         assert!(!element.is_complex(), "a slot of {element}");
         let slots = &mut self.state.borrow_mut().slots;
-        slots.push(SlotState { element, version: 0 });
+        slots.push(SlotState { element, version: 0, starts_with_write: false });
         Slot { number: slots.len() as u32 - 1, element }
+    }
+
+    /// Says that the kernel writes the slot before it reads it, so that it counts as only written.
+    pub fn starts_with_write(&self, slot: Slot) {
+        self.state.borrow_mut().slots[slot.number()].starts_with_write = true;
     }
 
     /// Stops later loads from reusing earlier ones.

@@ -17,6 +17,7 @@ mod matrix;
 mod memory;
 pub(crate) mod narrow;
 mod sizes;
+mod splice;
 mod value;
 mod wide;
 

@@ -1,6 +1,6 @@
 //! Symbolic sizes in a kernel: push constants while there is room, and after that computed from their symbols.
 
-use vulkhlo_core::ir::{Dim, DimOp};
+use vulkhlo_core::ir::{Dim, DimOp, Symbol};
 
 use super::ir::{Code, Ty};
 use super::{Builder, Val};
@@ -11,14 +11,22 @@ impl Builder {
         if let Some(value) = dim.as_constant() {
             return self.u32(value as u32);
         }
+        if dim.symbols().iter().any(|symbol| self.state.borrow().symbols.contains_key(symbol)) {
+            return self.wide_dim(dim).cast(Ty::U32);
+        }
         // Three eighths of the words; the rest are for symbols, offsets and addresses.
         let room = self.profile().push_constant_bytes as usize / 4 * 3 / 8;
         let has_room = self.state.borrow().sizes.len() < room;
         if has_room || self.state.borrow().sizes.contains(dim) {
             self.push(dim)
         } else {
-            self.compute(dim).cast(Ty::U32)
+            self.wide_dim(dim).cast(Ty::U32)
         }
+    }
+
+    /// Gives a symbol a `U32` value for all later calls of [`dim`](Self::dim).
+    pub fn bind_symbol(&self, symbol: &Symbol, value: Val) {
+        self.state.borrow_mut().symbols.insert(symbol.clone(), value.id);
     }
 
     /// A size as a push constant even if it is known, so that kernels that differ only in it are equal.
@@ -32,13 +40,14 @@ impl Builder {
         self.intern(Code::Size(position as u32), Ty::U32, &[])
     }
 
-    /// A size as an `I64`, since a part of it may not fit a word.
-    fn compute(&self, dim: &Dim) -> Val<'_> {
+    /// A size as an `I64`, computed from its symbols, since it or a part of it may not fit a word.
+    pub fn wide_dim(&self, dim: &Dim) -> Val<'_> {
         let Some(op) = dim.outermost() else {
-            let symbol = || self.push(dim).cast(Ty::I64);
+            let bound = dim.symbols().first().and_then(|symbol| self.state.borrow().symbols.get(symbol).copied());
+            let symbol = || bound.map_or_else(|| self.push(dim), |id| self.value(id)).cast(Ty::I64);
             return dim.as_constant().map_or_else(symbol, |value| self.constant(Ty::I64, value as u64));
         };
-        let of = |part| self.compute(part);
+        let of = |part| self.wide_dim(part);
         match &op {
             DimOp::Add(a, b) => of(a) + of(b),
             DimOp::Mul(a, b) => of(a) * of(b),

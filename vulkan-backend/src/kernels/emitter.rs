@@ -14,6 +14,7 @@ use crate::profile::DeviceProfile;
 
 /// The most workgroups that every device takes along one axis.
 const MOST_GROUPS: i64 = 65_535;
+const EFFORT_PER_BYTE: i64 = 16;
 
 /// A dense, row-major tensor in device memory.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,6 +37,8 @@ pub struct Grid {
     pub groups: Dim,
     pub workgroup_size: u32,
     pub flops: Dim,
+    /// See [`KernelInfo::effort`]. If there is none, it is guessed from the size of the tensors.
+    pub effort: Option<Dim>,
 }
 
 pub struct Emitter<'m> {
@@ -129,7 +132,8 @@ impl<'m> Emitter<'m> {
 
         let (kernel, params) = k.finish()?;
         let kernel = *self.kernels.entry(kernel).or_insert_with_key(|kernel| self.plan.add_kernel(kernel.clone()));
-        let info = Arc::new(KernelInfo { label: grid.label.into(), ops: self.ops.clone(), flops: grid.flops });
+        let effort = grid.effort.unwrap_or_else(|| views.iter().map(|view| &view.bytes * EFFORT_PER_BYTE).sum());
+        let info = Arc::new(KernelInfo { label: grid.label.into(), ops: self.ops.clone(), flops: grid.flops, effort });
         self.push(Step::Dispatch(Dispatch { kernel, views, params, groups: [width, height, Dim::ONE], info }));
         Ok(())
     }

@@ -12,6 +12,9 @@ use crate::profile::DeviceProfile;
 /// A workgroup on a GPU, where a kernel has no reason for another size. Every device allows it.
 const GPU_WORKGROUP: u32 = 128;
 
+/// What the start of a workgroup costs on a CPU, in instructions.
+pub const WORKGROUP_COST: usize = 120;
+
 /// The elements that one invocation loads or stores at once, where they are neighbours.
 pub const RUN: u32 = 4;
 

@@ -64,6 +64,7 @@ impl<'k> Launch<'k> {
             Some(size) if element.is_integer() => {
                 math::constant(self.k, element, &size.to_le_bytes()[..element.bytes()])
             }
+            _ if element.bits() == 64 => math::convert(Element::S64, element, self.k.wide_dim(size)),
             _ => math::convert(Element::S32, element, self.k.dim(size).bitcast(Ty::I32)),
         }
     }

@@ -5,7 +5,7 @@ use vulkhlo_core::{Dim, Result};
 use super::emitter::{Emitter, Grid};
 use super::fused::Fused;
 use super::index::Index;
-use super::lanes::{Lanes, Walk, store, typical, unroll_for, workgroup_size};
+use super::lanes::{Lanes, WORKGROUP_COST, Walk, store, typical, unroll_for, workgroup_size};
 use super::launch::Launch;
 use super::values::Values;
 use crate::fusion::LOOPING_COST;
@@ -14,9 +14,8 @@ use crate::graph::NodeId;
 /// On a CPU, the most vectors for one workgroup, and the fewest workgroups worth having.
 const MOST_VECTORS: i64 = 256;
 const FEWEST_GROUPS: i64 = 8;
-/// What a gather and the start of a workgroup cost on a CPU, in instructions.
+/// What a gather costs on a CPU, in instructions.
 const GATHER_COST: usize = 16;
-const WORKGROUP_COST: usize = 120;
 
 pub fn emit(emitter: &mut Emitter, fused: &Fused) -> Result<()> {
     let nodes: Vec<_> = fused.outputs.iter().map(|output| output.0).collect();
@@ -104,7 +103,8 @@ pub fn walk(
     };
     let runs = steps.ceil_div(&run);
 
-    let grid = Grid { label, groups: rows * &runs, workgroup_size: walk.width, flops: rows * length * cost };
+    let (flops, effort) = (rows * length * cost, Some(rows * length * (cost + GATHER_COST)));
+    let grid = Grid { label, groups: rows * &runs, workgroup_size: walk.width, flops, effort };
     emitter.dispatch(grid, |launch| {
         let (k, indices) = (launch.k, &launch.indices);
         let [row, part] = launch.place([rows, &runs]);

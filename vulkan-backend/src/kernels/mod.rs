@@ -14,5 +14,7 @@ mod values;
 mod workgroup;
 
 pub use choices::{Advisor, Site};
-pub use emitter::{Emitter, Stored};
+pub use emitter::{Emitter, Grid, Stored};
 pub use fused::Fused;
+pub use lanes::workgroup_size;
+pub use launch::Launch;

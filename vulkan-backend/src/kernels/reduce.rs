@@ -8,9 +8,8 @@ use vulkhlo_core::{Dim, Result};
 
 use super::emitter::{Emitter, Grid};
 use super::fused::Fused;
-use super::lanes::{Lanes, RUN, Walk, typical, unroll_for, workgroup_size};
+use super::lanes::{Lanes, RUN, WORKGROUP_COST, Walk, typical, unroll_for, workgroup_size};
 use super::launch::Launch;
-
 use super::values::Values;
 use super::workgroup;
 use crate::graph::{Kind, NodeId, Reducer, identity};
@@ -32,7 +31,9 @@ struct Rows<'a, 'k> {
 pub fn emit(emitter: &mut Emitter, fused: &Fused, rows: &Dim, length: &Dim) -> Result<()> {
     let (across, columns) = schedule(emitter, fused, rows, length);
     let flops = rows * length * element_cost(fused);
-    let grid = Grid { label: "reduce", groups: across.steps(), workgroup_size: across.width.max(columns.width), flops };
+    let (groups, workgroup_size) = (across.steps(), across.width.max(columns.width));
+    let effort = Some(&flops + rows * length * 2 + &groups * (WORKGROUP_COST * workgroup_size as usize));
+    let grid = Grid { label: "reduce", groups, workgroup_size, flops, effort };
     emitter.dispatch(grid, |launch| {
         let [step] = launch.place([&across.steps()]);
         let mut rows: Vec<_> =
@@ -75,8 +76,9 @@ fn schedule(emitter: &Emitter, fused: &Fused, rows: &Dim, length: &Dim) -> (Walk
     let narrowest = if profile.is_cpu { width } else { 32 };
     let vectors = |extent: i64| (extent + i64::from(narrowest) - 1) / i64::from(narrowest);
     let each = |gathers: i64| (cost as i64 + 2 + gathers * 12) as f64;
-    let along_cost = count as f64 * (vectors(size) as f64 * each(along) + 120.0);
-    let across_cost = vectors(count) as f64 * (size as f64 * each(across + written.len() as i64) + 120.0);
+    let along_cost = count as f64 * (vectors(size) as f64 * each(along) + WORKGROUP_COST as f64);
+    let across_cost =
+        vectors(count) as f64 * (size as f64 * each(across + written.len() as i64) + WORKGROUP_COST as f64);
     let is_close = (along_cost / across_cost).log2().abs() < 2.0 && profile.max_loop_iterations.is_none();
     let is_along = emitter.choose_distinct([along_cost < across_cost, (along_cost < across_cost) != is_close]);
     let unroll = unroll_for(profile, cost, &(rows * length));

@@ -1,8 +1,9 @@
 //! Loops and branches, as steps around the frames of their graphs.
 
+use vulkhlo_core::Result;
 use vulkhlo_core::ir::{Element, TensorType};
-use vulkhlo_core::{Dim, Result};
 
+use super::chain;
 use super::frame::{Frame, Parameter};
 use crate::graph::{Graph, Loop, Trips};
 use crate::kernels::{Emitter, Stored};
@@ -12,19 +13,14 @@ use crate::plan::Step;
 pub fn repeat(emitter: &mut Emitter, looped: &Loop, carried: &[Stored], invariant: &[Stored]) -> Result<()> {
     let state = |is_writable| [parameters(carried, is_writable), parameters(invariant, false)].concat();
     let body = emitter.nested(|emitter| Frame::emit(emitter, &looped.body, &state(true), carried))?;
-    let step = match &looped.trips {
-        Trips::Counted { symbol, count } => {
-            let next = Dim::from(symbol.clone()) + 1;
-            Step::Repeat { symbol: symbol.clone(), start: Dim::ZERO, end: count.clone(), next, body }
-        }
+    match &looped.trips {
+        Trips::Counted { symbol, count } => chain::counted(emitter, symbol, count, body),
         Trips::While(graph) => {
             let flag = [emitter.scratch(&TensorType::scalar(Element::Pred))];
             let condition = emitter.nested(|emitter| Frame::emit(emitter, graph, &state(false), &flag))?;
-            Step::While { condition, flag: flag[0].view.clone(), body }
+            chain::conditional(emitter, condition, flag[0].view.clone(), body)
         }
-    };
-    emitter.push(step);
-    Ok(())
+    }
 }
 
 /// Runs the branch that the first operand selects.

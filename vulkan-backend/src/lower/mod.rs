@@ -1,6 +1,7 @@
 //! From a module to a [`Plan`]: fuses each computation, gives its values memory, and emits its kernels.
 
 mod bands;
+mod chain;
 mod control;
 mod frame;
 

@@ -95,6 +95,8 @@ pub struct KernelInfo {
     pub ops: Vec<Arc<str>>,
     /// The arithmetic of one dispatch.
     pub flops: Dim,
+    /// About how many instructions one dispatch takes, summed over its invocations.
+    pub effort: Dim,
 }
 
 /// One run of a kernel. It is skipped when a count of groups is 0.

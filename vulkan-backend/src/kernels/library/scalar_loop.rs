@@ -38,7 +38,7 @@ pub fn emit(
     operands.iter().zip(state).for_each(|(from, to)| emitter.copy(from, to));
     let flag = emitter.scratch(&TensorType::scalar(Element::Pred));
     let most = most_iterations(emitter, &[condition, body]);
-    let grid = Grid { label: "loop", groups: Dim::ONE, workgroup_size: 1, flops: Dim::ZERO };
+    let grid = Grid { label: "loop", groups: Dim::ONE, workgroup_size: 1, flops: Dim::ZERO, effort: None };
     let many_trips = emitter.nested(|emitter| {
         emitter.dispatch(grid, |launch| {
             let k = launch.k;

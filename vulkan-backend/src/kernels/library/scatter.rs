@@ -6,8 +6,8 @@ use vulkhlo_core::ir::{BinaryOp, CompId, Element, Indexing};
 use vulkhlo_core::{Dim, Result};
 
 use super::schedule::{
-    Rows, Vars, coordinates, each_task, in_chunks, load_each, most_iterations, offset, scratch_words, store_each,
-    strides,
+    Rows, Vars, coordinates, each_task, each_task_of_effort, in_chunks, load_each, most_iterations, offset,
+    scratch_words, store_each, strides,
 };
 use super::sort::sort;
 use crate::graph::{monoid, other_axes};
@@ -19,6 +19,7 @@ use crate::kernels::launch::Launch;
 const LONGEST_SERIAL: i64 = 256;
 /// ...unless this many parallel ones keep it busy anyway.
 const ENOUGH_PARALLEL: i64 = 1 << 14;
+const EFFORT_PER_UPDATE: usize = 64;
 /// The sort key of an update that is out of bounds.
 const NOWHERE: u32 = u32::MAX;
 
@@ -126,6 +127,11 @@ fn count(axes: &[Axis]) -> Dim {
 }
 
 impl Scatter<'_> {
+    /// It does not grow with the targets, of which few elements may be touched.
+    fn effort(&self) -> Dim {
+        count(&self.axes) * (EFFORT_PER_UPDATE * self.targets.len())
+    }
+
     /// The route of the update with these coordinates, and 0 along any other axes.
     fn route<'k>(&self, launch: &Launch<'k>, axes: &[Axis], point: &[Val<'k>]) -> Route<'k> {
         let k = launch.k;
@@ -169,7 +175,7 @@ impl Scatter<'_> {
 
     /// One invocation for each update.
     fn all_at_once(&self, emitter: &mut Emitter, atomic: Option<AtomicOp>) -> Result<()> {
-        each_task(emitter, "scatter", &sizes(&self.axes), |launch, point| {
+        each_task_of_effort(emitter, "scatter", &sizes(&self.axes), Some(self.effort()), |launch, point| {
             let (k, route) = (launch.k, self.route(launch, &self.axes, point));
             let Some(op) = atomic else { return self.apply(launch, route) };
             k.when(route.is_inside, || {
@@ -187,7 +193,7 @@ impl Scatter<'_> {
     fn in_order(&self, emitter: &mut Emitter, parallel: &[Axis], serial: &[Axis]) -> Result<()> {
         let most = most_iterations(emitter, &[self.combiner]);
         in_chunks(emitter, &count(serial), most, |emitter, start, length| {
-            each_task(emitter, "scatter", &sizes(parallel), |launch, point| {
+            each_task_of_effort(emitter, "scatter", &sizes(parallel), Some(self.effort()), |launch, point| {
                 let k = launch.k;
                 k.for_range(k.dim(start), k.dim(&(start + length)), 1, |step| {
                     let point = [point, &coordinates(step, &sizes(serial))].concat();

@@ -21,8 +21,19 @@ pub fn each_task(
     sizes: &[Dim],
     task: impl for<'k> FnOnce(&Launch<'k>, &[Val<'k>]),
 ) -> Result<()> {
+    each_task_of_effort(emitter, label, sizes, None, task)
+}
+
+/// [`each_task`], with the [effort](Grid::effort) of all tasks together.
+pub fn each_task_of_effort(
+    emitter: &mut Emitter,
+    label: &'static str,
+    sizes: &[Dim],
+    effort: Option<Dim>,
+    task: impl for<'k> FnOnce(&Launch<'k>, &[Val<'k>]),
+) -> Result<()> {
     let (count, workgroup_size) = (sizes.iter().product::<Dim>(), workgroup_size(emitter.profile));
-    let grid = Grid { label, groups: count.ceil_div(workgroup_size), workgroup_size, flops: Dim::ZERO };
+    let grid = Grid { label, groups: count.ceil_div(workgroup_size), workgroup_size, flops: Dim::ZERO, effort };
     emitter.dispatch(grid, |launch| {
         let k = launch.k;
         let number = launch.group * workgroup_size + k.local_id();

@@ -83,6 +83,11 @@ fn each_row<'k>(launch: &Launch<'k>, sums: &[Vec<Var<'k>>], body: impl FnOnce(&I
 }
 
 impl Problem<'_> {
+    /// A tile does several operations for each instruction that a simpler kernel is charged.
+    fn effort(&self) -> Dim {
+        self.flops().ceil_div(4)
+    }
+
     fn flops(&self) -> Dim {
         &self.batch * &self.free[0] * &self.free[1] * &self.depth * 2
     }

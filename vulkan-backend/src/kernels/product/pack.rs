@@ -21,7 +21,13 @@ pub fn emit(emitter: &mut Emitter, problem: &Problem, tiles: &Tiles) -> Result<S
     let dims = [problem.batch.clone(), panels.clone(), depth.clone(), (width * unroll).into()];
     let packed = emitter.scratch(&TensorType::new(problem.element, dims));
     let runs = depth.ceil_div(RUN);
-    let grid = Grid { label: "pack", groups: &problem.batch * &panels * &runs, workgroup_size: width, flops: 0.into() };
+    let grid = Grid {
+        label: "pack",
+        groups: &problem.batch * &panels * &runs,
+        workgroup_size: width,
+        flops: 0.into(),
+        effort: None,
+    };
     emitter.dispatch(grid, |launch| {
         let (k, indices) = (launch.k, &launch.indices);
         let [batch, run, panel] = launch.place([&problem.batch, &runs, &panels]);

@@ -31,7 +31,13 @@ pub fn emit(emitter: &mut Emitter, problem: &Problem, tiles: &Tiles) -> Result<(
     let packed = if tiles.packs { Some(pack::emit(emitter, problem, tiles)?) } else { None };
     let (panels, bands) = (tiles.columns.steps(), problem.free[1 - tiles.side].ceil_div(tiles.rows));
     let groups = &problem.batch * &problem.parts * &panels * &bands;
-    let grid = Grid { label: "product", groups, workgroup_size: tiles.columns.width, flops: problem.flops() };
+    let grid = Grid {
+        label: "product",
+        groups,
+        workgroup_size: tiles.columns.width,
+        flops: problem.flops(),
+        effort: Some(problem.effort()),
+    };
     emitter.dispatch(grid, |launch| {
         // Workgroups that follow each other share a panel, which so stays in the cache.
         let [batch, part, panel, band] = launch.place([&problem.batch, &problem.parts, &panels, &bands]);

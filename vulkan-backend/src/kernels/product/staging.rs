@@ -74,7 +74,13 @@ pub fn dispatch(
         depth < free || depth == free && side == 0
     });
     let groups = workgroups(problem, blocking.extents);
-    let grid = Grid { label: "product", groups, workgroup_size: blocking.workgroup_size, flops: problem.flops() };
+    let grid = Grid {
+        label: "product",
+        groups,
+        workgroup_size: blocking.workgroup_size,
+        flops: problem.flops(),
+        effort: Some(problem.effort()),
+    };
     emitter.dispatch(grid, |launch| {
         let [batch, part, row, column] = launch.place([&problem.batch, &problem.parts, &rows, &columns]);
         let corner = [&row * blocking.extents[0], &column * blocking.extents[1]];

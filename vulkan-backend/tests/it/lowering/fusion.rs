@@ -1,19 +1,9 @@
 //! Patterns that must stay one kernel, or in place, and near misses that must not.
 
 use vulkhlo_vulkan::lower::lower;
-use vulkhlo_vulkan::plan::{Home, Step};
+use vulkhlo_vulkan::plan::Home;
 
-use super::{DEVICES, check, module};
-
-fn labels(steps: &[Step]) -> Vec<String> {
-    let label = |step: &Step| match step {
-        Step::Dispatch(dispatch) => dispatch.info.label.clone(),
-        Step::Copy { .. } => "copy".into(),
-        Step::Repeat { body, .. } => format!("repeat({})", labels(body).join(" ")),
-        _ => "other".into(),
-    };
-    steps.iter().map(label).filter(|label| label != "pack").collect()
-}
+use super::{DEVICES, check, labels, module};
 
 /// Asserts the steps on the device's own profile, and the results on all.
 fn check_steps(callees: &str, main: &str, expected: &str) {
@@ -70,17 +60,17 @@ fn a_transposed_use_of_a_product_is_no_epilogue() {
 #[test]
 fn a_counted_loop_updates_its_state_in_place() {
     let callees = "
-        more { s = (s32[], f32[50,64]) parameter(0)  i = s32[] get-tuple-element(s), index=0
-            n = s32[] constant(49)  c = pred[] compare(i, n), direction=LT }
-        step { s = (s32[], f32[50,64]) parameter(0)  i = s32[] get-tuple-element(s), index=0
-            x = f32[50,64] get-tuple-element(s), index=1  z = s32[] constant(0)  one = s32[] constant(1)
-            row = f32[1,64] dynamic-slice(x, i, z), dynamic_slice_sizes={1,64}
-            back = f32[1,64] reverse(row), dimensions={1}
-            j = add(i, one)  y = f32[50,64] dynamic-update-slice(x, back, j, z)
-            r = (s32[], f32[50,64]) tuple(j, y) }";
-    let main = "x = f32[50,64] parameter(0)  i = s32[] constant(0)  s = (s32[], f32[50,64]) tuple(i, x)
-        w = (s32[], f32[50,64]) while(s), condition=more, body=step
-        y = f32[50,64] get-tuple-element(w), index=1";
+        more { s = (s32[], f32[5,64000]) parameter(0)  i = s32[] get-tuple-element(s), index=0
+            n = s32[] constant(4)  c = pred[] compare(i, n), direction=LT }
+        step { s = (s32[], f32[5,64000]) parameter(0)  i = s32[] get-tuple-element(s), index=0
+            x = f32[5,64000] get-tuple-element(s), index=1  z = s32[] constant(0)  one = s32[] constant(1)
+            row = f32[1,64000] dynamic-slice(x, i, z), dynamic_slice_sizes={1,64000}
+            back = f32[1,64000] reverse(row), dimensions={1}
+            j = add(i, one)  y = f32[5,64000] dynamic-update-slice(x, back, j, z)
+            r = (s32[], f32[5,64000]) tuple(j, y) }";
+    let main = "x = f32[5,64000] parameter(0)  i = s32[] constant(0)  s = (s32[], f32[5,64000]) tuple(i, x)
+        w = (s32[], f32[5,64000]) while(s), condition=more, body=step
+        y = f32[5,64000] get-tuple-element(w), index=1";
     check_steps(callees, main, "copy repeat(map update)");
 }
 

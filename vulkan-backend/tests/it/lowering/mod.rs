@@ -1,5 +1,6 @@
 //! Fusion and the schedules for large tensors, which small random programs do not reach.
 
+mod chains;
 mod fusion;
 mod schedules;
 
@@ -8,6 +9,7 @@ use std::sync::LazyLock;
 use vulkhlo_core::collectives::Alone;
 use vulkhlo_core::ir::{Element, Module, Tensor, TensorType};
 use vulkhlo_core::{hlo, interpreter};
+use vulkhlo_vulkan::plan::Step;
 use vulkhlo_vulkan::{Device, DeviceBuffer, DeviceOptions, Executable, ForcedProfile};
 
 const REDUCERS: &str = "
@@ -28,6 +30,17 @@ static DEVICES: LazyLock<[Device; 3]> = LazyLock::new(|| {
 fn module(callees: &str, main: &str) -> Module {
     let text = format!("{REDUCERS} {callees} ENTRY main {{ zero = f32[] constant(0)\n {main} }}");
     hlo::read_text(&text, "test.hlo").unwrap_or_else(|error| panic!("{error}\n{text}"))
+}
+
+fn labels(steps: &[Step]) -> Vec<String> {
+    let label = |step: &Step| match step {
+        Step::Dispatch(dispatch) => dispatch.info.label.clone(),
+        Step::Copy { .. } => "copy".into(),
+        Step::Repeat { body, .. } => format!("repeat({})", labels(body).join(" ")),
+        Step::While { body, .. } => format!("while({})", labels(body).join(" ")),
+        _ => "other".into(),
+    };
+    steps.iter().map(label).filter(|label| label != "pack").collect()
 }
 
 /// Small integers, so that sums are exact in any order.

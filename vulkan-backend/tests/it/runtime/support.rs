@@ -109,7 +109,8 @@ impl Planner {
         assert_eq!(sizes, [Dim::symbol("count"), Dim::symbol("constant")]);
 
         let count = to.bytes.floor_div(4);
-        let info = KernelInfo { label: label.into(), ops: vec!["mix".into()], flops: &count * (2 * from.len()) };
+        let flops = &count * (2 * from.len());
+        let info = KernelInfo { label: label.into(), ops: vec!["mix".into()], effort: flops.clone(), flops };
         Step::Dispatch(Dispatch {
             kernel: self.plan.add_kernel(kernel),
             views: [to].iter().chain(from).map(|&view| view.clone()).collect(),
