@@ -8,7 +8,7 @@ use super::graph::Graph;
 use crate::Result;
 use crate::interpreter::number::{Number, from_numbers};
 use crate::ir::{BinaryOp, CompId, Dim, Direction, Dot, Element, Instr, InstrId, Op, SliceAxis, Tensor, TensorType};
-use crate::ir::{Type, UnaryOp};
+use crate::ir::{PadAxis, Type, UnaryOp};
 
 #[derive(Clone, Copy)]
 pub(super) struct Val<'g> {
@@ -288,8 +288,24 @@ impl Val<'_> {
 
     /// The slice of size 1 at a computed index.
     pub fn at(self, axis: usize, index: Self) -> Self {
-        let sizes = self.dims_with(axis, &[Dim::ONE]);
+        self.window(axis, index, Dim::ONE)
+    }
+
+    /// The slice of this size from a computed index on.
+    pub fn window(self, axis: usize, index: Self, size: Dim) -> Self {
+        let sizes = self.dims_with(axis, &[size]);
         self.graph.add(Op::DynamicSlice { sizes }, &[vec![self], self.starts(axis, index)].concat())
+    }
+
+    /// With zeros at the end of an axis, up to this size.
+    pub fn padded_to(self, axis: usize, size: &Dim) -> Self {
+        let high = |i| if i == axis { size - self.dim(axis) } else { Dim::ZERO };
+        let axes = (0..self.rank()).map(|i| PadAxis { low: Dim::ZERO, high: high(i), interior: Dim::ZERO });
+        self.graph.add(Op::Pad(axes.collect()), &[self, self.like(0)])
+    }
+
+    pub fn zeros_like(self) -> Self {
+        self.graph.zeros(&self.ty())
     }
 
     pub fn with_slice(self, axis: usize, index: Self, update: Self) -> Self {

@@ -8,7 +8,7 @@ use num_complex::Complex64;
 
 use super::{Graph, Val};
 use crate::interpreter::number::{Number, from_numbers};
-use crate::ir::{Dim, Element, FftKind, Op, PadAxis, TensorType};
+use crate::ir::{Dim, Element, FftKind, Op, TensorType};
 use crate::{Error, limits};
 
 /// Factors are grouped into radices up to this.
@@ -88,10 +88,7 @@ impl<'g> Transform<'g> {
         let padded = (2 * n - 1).next_power_of_two();
         let (forward, backward) = (Self { inverse: false, ..self }, Self { inverse: true, ..self });
         let chirp = self.roots(&[1, n, 1], 2 * n, |k| k * k);
-        let pad = |x: Val<'g>, to: usize| {
-            let axis = |high: usize| PadAxis { low: Dim::ZERO, high: high.into(), interior: Dim::ZERO };
-            self.graph.add(Op::Pad([0, to - n, 0].map(axis).into()), &[x, x.like(0)])
-        };
+        let pad = |x: Val<'g>, to: usize| x.padded_to(1, &to.into());
         let mirrored = chirp.slice(1, 1, n).apply(Op::Reverse { axes: vec![1] });
         let filter = self.graph.concatenate(&[pad(chirp, padded - n + 1), mirrored], 1).conj();
         let filter = forward.along(filter, 1, padded).map_parts(|part| part / padded as f64);

@@ -2,7 +2,7 @@
 
 use super::bits::unsigned;
 use super::{Val, sort_by_key};
-use crate::ir::{BinaryOp, Class, Dim, Direction, Element, Indexing, Op, PadAxis};
+use crate::ir::{BinaryOp, Class, Dim, Direction, Element, Indexing, Op};
 
 /// With shorter blocks than this, sorting whole rows is as fast.
 const SHORTEST_BLOCK: i64 = 4;
@@ -28,9 +28,7 @@ fn by_sorting<'g>(x: Val<'g>, k: &Dim, direction: Direction) -> [Val<'g>; 2] {
 /// The indices of the `k` greatest. They lie in the `k` blocks with the greatest maxima, so only those are sorted.
 fn by_blocks<'g>(ranks: Val<'g>, k: &Dim, block: Dim) -> Val<'g> {
     let (graph, rows, blocks) = (ranks.graph, ranks.dim(0), ranks.dim(1).ceil_div(&block));
-    let after = |high| PadAxis { low: Dim::ZERO, high, interior: Dim::ZERO };
-    let padding = vec![after(Dim::ZERO), after(&blocks * &block - ranks.dim(1))];
-    let padded = graph.add(Op::Pad(padding), &[ranks, ranks.like(0)]);
+    let padded = ranks.padded_to(1, &(&blocks * &block));
     let maxima = padded.reshape(&[rows.clone(), blocks, block.clone()]).reduce(BinaryOp::Maximum, &[2]);
     let [_, chosen] = by_sorting(maxima, k, Direction::Gt);
 

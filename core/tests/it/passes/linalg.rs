@@ -64,7 +64,7 @@ fn eigenvectors_diagonalize() {
 #[test]
 fn reflectors_times_r_give_the_matrix() {
     for ((element, _, limit), [m, n]) in
-        TYPES.into_iter().flat_map(|ty| [[1, 1], [4, 4], [7, 3]].map(|size| (ty, size)))
+        TYPES.into_iter().flat_map(|ty| [[1, 1], [4, 4], [7, 3], [90, 67]].map(|size| (ty, size)))
     {
         let (matrix, square) = (format!("{element}[2,{m},{n}]"), format!("[2,{n},{n}]"));
         let text = format!(
@@ -107,6 +107,30 @@ fn solves_with_a_cholesky_factor_invert_the_matrix() {
             adjoint("x", element)
         );
         check_pairs(&text, 1, limit);
+    }
+}
+
+/// Past two blocks, with sizes that fill the last one and that do not.
+#[test]
+fn large_matrices_are_taken_in_blocks() {
+    for ((element, _, limit), (n, lower)) in TYPES.into_iter().flat_map(|ty| [(ty, (70, true)), (ty, (96, false))]) {
+        let factors = format!("({element}[1,{n},300], {element}[1,{n}])");
+        let text = format!(
+            r#"main {{
+                 x = {element}[1,{n},300] parameter(0)
+                 b = {element}[1,3,{n}] parameter(1)
+                 {} a = {element}[1,{n},{n}] dot(x, x_h), {PRODUCT}
+                 f = cholesky(a), lower={lower}
+                 y = triangular-solve(f, b), left_side=false, lower={lower}, transpose_a=NO_TRANSPOSE
+                 z = triangular-solve(f, b), left_side=false, lower={lower}, transpose_a=ADJOINT
+                 wide = {factors} custom-call(x), custom_call_target="Qr"
+                 t = ({element}[1,{n},{n}], {element}[1,3,{n}], {element}[1,3,{n}], {factors}) tuple(f, y, z, wide)
+               }}"#,
+            adjoint("x", element)
+        );
+        let [plain, decomposed] = check_pairs(&text, 0, limit);
+        let errors: Vec<_> = decomposed.iter().zip(&plain).map(|(found, expected)| error(found, expected)).collect();
+        assert!(errors.iter().all(|&error| error <= limit), "{errors:?} in {text}");
     }
 }
 
