@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use vulkhlo::{Error, PjRtBuffer, Result};
-use vulkhlo_core::ir::Element;
+use vulkhlo_core::ir::{Element, TensorType};
 
 use crate::abi::args::{self, MemoryLayout};
 use crate::device::Device;
@@ -43,6 +43,10 @@ impl Buffer {
 
     pub fn code(&self) -> i32 {
         element::code(self.element)
+    }
+
+    pub fn ty(&self) -> TensorType {
+        TensorType::new(self.element, self.dims.iter().copied())
     }
 
     pub fn bytes(&self) -> usize {

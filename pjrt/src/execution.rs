@@ -43,6 +43,10 @@ pub fn execute(args: &mut args::LoadedExecutable_Execute) -> Result<()> {
     let donated: Vec<bool> = donated.map(|(&at, input)| input.donated && !kept.contains(&(at as i64))).collect();
     let inputs = lists.iter().map(|list| tensors.iter().map(|&at| list[at].array()).collect());
     let inputs = inputs.collect::<Result<_>>()?;
+    // A call that is refused uses up nothing.
+    for list in lists.iter().filter(|_| donated.contains(&true)) {
+        loaded.signature().bind(&tensors.iter().map(|&at| list[at].ty()).collect::<Vec<_>>())?;
+    }
     for (&at, _) in tensors.iter().zip(&donated).filter(|(_, donated)| **donated) {
         lists.iter().for_each(|list| list[at].delete());
     }
