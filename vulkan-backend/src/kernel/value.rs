@@ -268,6 +268,10 @@ impl<'k> Val<'k> {
                 (64, 32) => self.words().0.bitcast(ty),
                 _ => self.bitcast(ty),
             }
+        } else if (self.ty, ty) == (Ty::U32, Ty::F32) {
+            // SwiftShader rounds this cast twice. Each half is exact, so only their sum rounds.
+            let [high, low] = [self >> 16, self & 0xffff].map(|half| half.bitcast(Ty::I32).cast(ty));
+            high * 65536.0 + low
         } else {
             self.k.pure(Code::Cast, ty, &[self])
         }

@@ -132,6 +132,8 @@ pub(super) fn cosh(x: Val) -> Val {
 pub(super) fn erf(x: Val) -> Val {
     let (precision, size) = (Precision::of(x), x.abs());
     let near = (x * x).polynomial(precision.erf).mad(size, size);
+    // Where the product is not fused with the sum, it may be subnormal, and flushed.
+    let near = size.lt(precision.epsilon()).select(size * std::f64::consts::FRAC_2_SQRT_PI, near);
     let far = x.like(1.0) - moderate_exp((size.at_most(precision.erf_end) - 1.0).polynomial(precision.log_erfc));
     size.ge(1.0).select(far, near).times_sign_of(x)
 }

@@ -35,17 +35,17 @@ fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
 
-/// The recipes to run, each with the index of its profile.
-fn recipes() -> impl Iterator<Item = (Recipe, usize)> {
+/// The recipes to run, each with the index of its profile. Only with `float64` do any have `f64`.
+fn recipes(float64: bool) -> impl Iterator<Item = (Recipe, usize)> {
     let first = setting("VULKHLO_RANDOM_SEED").unwrap_or(0);
-    (first..first + setting("VULKHLO_RANDOM_PROGRAMS").unwrap_or(QUICK_SHARE)).map(|seed| {
+    (first..first + setting("VULKHLO_RANDOM_PROGRAMS").unwrap_or(QUICK_SHARE)).map(move |seed| {
         let profile = seed as usize % PROFILES.len();
-        (Recipe::new(seed, PROFILES[profile].1), profile)
+        (Recipe::new(seed, float64 && PROFILES[profile].1), profile)
     })
 }
 
 pub fn modules() -> impl Iterator<Item = Module> {
-    recipes().map(|(recipe, _)| recipe.cook().module)
+    recipes(true).map(|(recipe, _)| recipe.cook().module)
 }
 
 #[test]
@@ -55,12 +55,12 @@ fn vulkan_agrees_with_the_interpreter() {
         (options.profile, options.cache_dir) = (profile, None);
         Device::open_with(0, &options).unwrap()
     });
-    check_all(|program, profile| run_on_device(&devices[profile], program));
+    check_all(devices[0].profile().float64, |program, profile| run_on_device(&devices[profile], program));
 }
 
 #[test]
 fn lowering_changes_no_result() {
-    check_all(|program, _| {
+    check_all(true, |program, _| {
         let lowered = passes::lower(&program.module)?;
         vulkhlo_core::ir::verify(&lowered)?;
         Ok(vec![interpreter::run(&lowered, program.inputs.clone(), &mut Alone)?])
@@ -93,9 +93,9 @@ fn run_on_device(device: &Device, program: &Program) -> Result<Vec<Vec<Tensor>>>
 }
 
 /// `run` gives the outputs of one or more runs of a program, under the profile with the given index.
-fn check_all(run: impl Fn(&Program, usize) -> Result<Vec<Vec<Tensor>>>) {
+fn check_all(float64: bool, run: impl Fn(&Program, usize) -> Result<Vec<Vec<Tensor>>>) {
     let mut failed = Vec::new();
-    for (recipe, profile) in recipes() {
+    for (recipe, profile) in recipes(float64) {
         if recipe.seed % 100 == 0 {
             eprintln!("at seed {}", recipe.seed);
         }

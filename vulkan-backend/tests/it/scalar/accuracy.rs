@@ -4,7 +4,7 @@
 
 use vulkhlo_core::ir::{BinaryOp, Element, Op, UnaryOp};
 
-use super::harness::{arity, devices, interpreted, numbers, on_device};
+use super::harness::{arity, devices, has, interpreted, numbers, on_device};
 use super::samples;
 
 const MAX_ULP: f64 = 4.0;
@@ -77,6 +77,8 @@ fn f32_functions_are_within_4_ulp() {
 }
 
 #[test]
-fn f64_functions_are_within_4_ulp() {
-    sweep(Element::F64);
+fn f64_functions_are_within_4_ulp_or_refused() {
+    if has(Element::F64) {
+        sweep(Element::F64);
+    }
 }

@@ -3,13 +3,13 @@
 use vulkhlo_core::ir::{BinaryOp, Class, Direction, Element, Op, UnaryOp};
 use vulkhlo_vulkan::math;
 
-use super::harness::{arity, devices, for_each_position, interpreted, numbers, on_device, result_element, tensor};
+use super::harness::{arity, devices, for_each_position, has, interpreted, numbers, on_device, result_element, tensor};
 use super::samples;
 
 const SAMPLES: usize = 3000;
 
 fn real_elements() -> impl Iterator<Item = Element> {
-    Element::ALL.iter().copied().filter(|element| !element.is_complex())
+    Element::ALL.iter().copied().filter(|&element| !element.is_complex() && has(element))
 }
 
 /// The rows whose results differ, other than in a NaN's bits or by flushing a subnormal.
@@ -78,12 +78,13 @@ fn exact_float_ops() {
         narrowings.map(|(exponent_bits, mantissa_bits)| Op::ReducePrecision { exponent_bits, mantissa_bits });
     let ops = [&unary[..], &binary, &narrowings, &comparisons(false), &comparisons(true)].concat();
     let elements = [Element::F32, Element::F64, Element::F16, Element::Bf16, Element::F8E4M3Fn, Element::F8E5M2Fnuz];
-    assert_none(elements.into_iter().flat_map(|element| faults(&ops, element, &samples::columns(element, 2, SAMPLES))));
+    let elements = elements.into_iter().filter(|&element| has(element));
+    assert_none(elements.flat_map(|element| faults(&ops, element, &samples::columns(element, 2, SAMPLES))));
 }
 
 #[test]
 fn fma_rounds_once() {
-    for element in [Element::F32, Element::F64] {
+    for element in [Element::F32, Element::F64].into_iter().filter(|&element| has(element)) {
         assert_none(faults(&[Op::Fma, Op::Clamp], element, &samples::columns(element, 3, SAMPLES)));
         assert_none(faults(&[Op::Fma], element, &samples::close_sums(element, 10 * SAMPLES)));
     }

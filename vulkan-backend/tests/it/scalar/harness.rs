@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use vulkhlo_core::collectives::Alone;
 use vulkhlo_core::ir::{self, Element, Module, Op, Tensor};
-use vulkhlo_core::{Dim, interpreter};
+use vulkhlo_core::{Dim, ErrorKind, interpreter};
 use vulkhlo_vulkan::kernel::{Builder, Slot, Ty, Val};
 use vulkhlo_vulkan::plan::{Dispatch, Home, KernelInfo, Plan, Step};
 use vulkhlo_vulkan::profile::{DeviceProfile, Quirks};
@@ -16,6 +16,16 @@ const WORKGROUP: usize = 64;
 pub fn devices() -> &'static [Device; 2] {
     static DEVICES: LazyLock<[Device; 2]> = LazyLock::new(|| [None, Some(weaken as fn(&mut _))].map(open));
     &DEVICES
+}
+
+/// Whether the device has this type. One that lacks `f64` must refuse it.
+pub fn has(element: Element) -> bool {
+    let k = Builder::new(devices()[0].profile(), 1);
+    let slot = k.slot(element);
+    k.store(slot, 0, math::convert(Element::U32, element, k.workgroup_id(0)));
+    let is_lacking = element == Element::F64 && !k.profile().float64;
+    assert_eq!(k.finish().err().map(|error| error.kind()), is_lacking.then_some(ErrorKind::Unsupported));
+    !is_lacking
 }
 
 fn open(restrict: Option<fn(&mut DeviceProfile)>) -> Device {
