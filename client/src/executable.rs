@@ -2,6 +2,7 @@
 
 use std::borrow::Borrow;
 use std::fmt;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use vulkhlo_core::collectives::{Alone, Collectives};
@@ -11,6 +12,7 @@ use vulkhlo_vulkan::{Executable, Profile};
 
 use crate::buffer::Storage;
 use crate::distributed::Replication;
+use crate::runs::NumberedRun;
 use crate::{PjRtBuffer, PjRtClient, PjRtDevice, Signature};
 
 /// A compiled program. Several threads may run it at once, and it runs at any values of its symbolic sizes.
@@ -22,6 +24,8 @@ pub struct PjRtLoadedExecutable {
     scalar_inputs: Vec<usize>,
     /// For each of the client's devices, the kernels, once they are compiled.
     compiled: Vec<Mutex<Option<Arc<Executable>>>>,
+    /// For each of the client's devices, how many runs have begun.
+    runs: Vec<AtomicU32>,
     pub(crate) replication: Replication,
 }
 
@@ -35,6 +39,7 @@ impl PjRtLoadedExecutable {
             signature: Signature::of(module),
             scalar_inputs: computation.scalar_inputs().to_vec(),
             compiled: (0..device.client.device_count()).map(|_| Mutex::new(None)).collect(),
+            runs: (0..device.client.device_count()).map(|_| AtomicU32::new(0)).collect(),
             replication: Replication::default(),
         };
         executable.compiled_for(device)?;
@@ -140,6 +145,7 @@ impl PjRtLoadedExecutable {
         let is_donated = |index: usize| self.signature.inputs[index].donated && may_donate(index);
         (0..args.len()).filter(|&index| is_donated(index)).for_each(|index| args[index].delete());
 
+        let host = &mut NumberedRun { host, number: self.runs[device.id].fetch_add(1, Ordering::Relaxed) };
         let outputs: Vec<Storage> = match compiled {
             Some(executable) => {
                 let buffers = inputs.into_iter().filter_map(Storage::into_vulkan);

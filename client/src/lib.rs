@@ -6,6 +6,7 @@ mod device;
 pub mod distributed;
 mod executable;
 mod logging;
+mod runs;
 mod signature;
 
 pub use buffer::PjRtBuffer;

@@ -11,6 +11,11 @@ pub trait Collectives {
     /// This device's partition.
     fn partition_id(&self) -> u32;
 
+    /// Which of a program's runs this is. Each number gives the program's `rng`s a stream of their own.
+    fn run_number(&self) -> u32 {
+        0
+    }
+
     /// Runs one collective on one operand. `result` has constant sizes.
     fn run(&mut self, collective: &Collective, operand: Tensor, result: &TensorType) -> Result<Tensor>;
 

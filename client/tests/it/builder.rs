@@ -156,6 +156,22 @@ fn samples_have_their_distributions_moments() {
 }
 
 #[test]
+fn each_run_draws_other_numbers_and_all_clients_agree() -> vulkhlo::Result<()> {
+    let builder = XlaBuilder::new("noise");
+    let noise =
+        XlaOp::rng_uniform(&builder.c0(0)?, &builder.c0(i32::MAX)?, &ArrayShape::new::<i32>(vec![4]))?.build()?;
+    let mut streams = Vec::new();
+    for client in clients() {
+        let executable = client.compile(&noise)?;
+        let draw = |_| executable.execute::<Literal>(&[])?[0][0].to_literal_sync()?.to_vec::<i32>();
+        streams.push((0..3).map(draw).collect::<vulkhlo::Result<Vec<_>>>()?.concat());
+    }
+    assert_eq!(streams[0].iter().collect::<std::collections::BTreeSet<_>>().len(), 12, "{streams:?}");
+    assert!(streams.iter().all(|stream| *stream == streams[0]), "{streams:?}");
+    Ok(())
+}
+
+#[test]
 fn the_first_error_stays() {
     let builder = XlaBuilder::new("broken");
     let x = builder.parameter(0, F32, &[2], "x").unwrap();

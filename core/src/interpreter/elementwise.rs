@@ -164,7 +164,8 @@ fn real_binary(op: BinaryOp, a: f64, b: f64) -> f64 {
         BinaryOp::Maximum => std::cmp::max_by(a, b, f64::total_cmp),
         BinaryOp::Minimum => std::cmp::min_by(a, b, f64::total_cmp),
         BinaryOp::Multiply => a * b,
-        BinaryOp::Power => libm::pow(a, b),
+        // `libm::pow` is hundreds of last places off for exponents over 2^31.
+        BinaryOp::Power => a.powf(b),
         BinaryOp::Remainder => a % b,
         BinaryOp::Subtract => a - b,
         _ => unreachable!("{} of floats passed the verifier", op.name()),

@@ -19,13 +19,14 @@ pub(super) struct Machine<'a> {
     collectives: &'a mut dyn Collectives,
     /// For each computation.
     last_uses: Rc<[Vec<Vec<bool>>]>,
-    /// How often an `rng` has run.
+    /// The key of the next `rng`: the run's number in its high word, and how many have run in its low one.
     draws: u64,
 }
 
 impl<'a> Machine<'a> {
     pub fn new(module: &'a Module, symbols: SymbolValues, collectives: &'a mut dyn Collectives) -> Self {
-        Self { module, symbols, collectives, last_uses: module.computations.iter().map(last_uses).collect(), draws: 0 }
+        let draws = u64::from(collectives.run_number()) << 32;
+        Self { module, symbols, collectives, last_uses: module.computations.iter().map(last_uses).collect(), draws }
     }
 
     pub fn call(&mut self, id: CompId, mut arguments: Vec<Value>) -> Result<Value> {
@@ -105,11 +106,13 @@ impl<'a> Machine<'a> {
             }
             Op::Map { function } => self.map(*function, &operands, types[0].element)?,
             Op::Rng { distribution, .. } => {
-                self.draws += 1;
-                random::rng(*distribution, self.draws - 1, &operands[0], &operands[1], &dims(self)?)?
+                let draw = self.draws;
+                self.draws = draw.wrapping_add(1);
+                random::rng(*distribution, draw, &operands[0], &operands[1], &dims(self)?)?
             }
             Op::ReplicaId => id(self.collectives.replica_id())?,
             Op::PartitionId => id(self.collectives.partition_id())?,
+            Op::RunNumber => id(self.collectives.run_number())?,
             Op::Collective(collective) => {
                 let ty = TensorType::new(types[0].element, dims(self)?);
                 let result = self.collectives.run(collective, operands.swap_remove(0), &ty)?;

@@ -92,7 +92,7 @@ fn threefry_in_pairs(block: impl Fn(usize) -> [u32; 2], element: Element, dims: 
     Ok((from_bits(element, dims, (0..).map(word))?, count(&[outer, pairs, inner])))
 }
 
-/// The result of a run's `draw`th `rng`: element `i` is made from the Threefry block with key `draw` and counter `i`.
+/// The result of an `rng`: element `i` is made from the Threefry block with key `draw` and counter `i`.
 pub(super) fn rng(distribution: Distribution, draw: u64, a: &Tensor, b: &Tensor, dims: &[usize]) -> Result<Tensor> {
     let (element, a, b) = (a.element(), number(a, 0), number(b, 0));
     let sample = |index: u64| {

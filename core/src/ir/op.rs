@@ -250,6 +250,8 @@ pub enum Op {
     Collective(Box<Collective>),
     ReplicaId,
     PartitionId,
+    /// See `Collectives::run_number`. Only passes make it.
+    RunNumber,
     /// A function of the host, which has effects: see `Collectives::callback`.
     Callback {
         id: u64,
@@ -321,6 +323,7 @@ impl Op {
             Self::Conditional { .. } => "conditional",
             Self::ReplicaId => "replica-id",
             Self::PartitionId => "partition-id",
+            Self::RunNumber => "run-number",
             Self::Callback { .. } => "callback",
             Self::Collective(collective) => match collective.kind {
                 CollectiveKind::AllReduce { .. } => "all-reduce",

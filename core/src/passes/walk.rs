@@ -49,7 +49,7 @@ pub(super) fn rebuild(module: &Module, pass: &dyn Pass) -> Result<Module> {
     };
     let arguments: Vec<_> = entry.parameters.iter().map(argument).collect();
     let has_rng = module.computations.iter().flat_map(|c| &c.instrs).any(|instr| matches!(instr.op, Op::Rng { .. }));
-    let draws = Cell::new(has_rng.then(|| graph.scalar(Element::U32, Number::Int(0))));
+    let draws = Cell::new(has_rng.then(|| graph.add(Op::RunNumber, &[]).convert(Element::U64) << 32));
     let scope = Scope { module, pass, graph: &graph, draws, is_scalar: false };
     let results = scope.inline(module.entry, &arguments)?.leaves();
     let root = graph.tuple(&results.into_iter().map(|result| pass.output(result)).collect::<Vec<_>>());
@@ -71,7 +71,8 @@ pub(super) struct Scope<'m, 'g> {
     pub module: &'m Module,
     pass: &'m dyn Pass,
     pub graph: &'g Graph,
-    /// In a module with `rng`s, how many have run. It is threaded through every loop and branch.
+    /// In a module with `rng`s, the key of the next, which counts on from the run's first. It is
+    /// threaded through every loop and branch.
     pub draws: Cell<Option<Val<'g>>>,
     /// Whether this is a reducer, comparator or combiner.
     is_scalar: bool,

@@ -145,6 +145,7 @@ impl<'a> Run<'a> {
             Op::Callback { id, .. } => self.collectives.callback(*id, tensors, &types)?,
             Op::ReplicaId => id(self.collectives.replica_id())?,
             Op::PartitionId => id(self.collectives.partition_id())?,
+            Op::RunNumber => id(self.collectives.run_number())?,
             _ => return Err(Error::internal(format!("the host cannot run {}", op.name()))),
         };
 

@@ -49,7 +49,9 @@ fn check_step(plan: &Plan, step: &Step) -> Result<(), String> {
         Step::Switch { selector, .. } => check_view(plan, selector, false),
         Step::Host { op, operands, results } => {
             match (op, operands.len(), results.len()) {
-                (Op::Collective(_), 1, 1) | (Op::ReplicaId | Op::PartitionId, 0, 1) | (Op::Callback { .. }, ..) => {}
+                (Op::Collective(_), 1, 1)
+                | (Op::ReplicaId | Op::PartitionId | Op::RunNumber, 0, 1)
+                | (Op::Callback { .. }, ..) => {}
                 (_, operands, results) => {
                     return Err(format!("the host cannot run {} from {operands} tensors to {results}", op.name()));
                 }

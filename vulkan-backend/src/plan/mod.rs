@@ -160,7 +160,7 @@ pub enum Step {
     },
     /// Hands tensors to the host, and takes its results.
     Host {
-        /// `Collective`, `Callback`, `ReplicaId` or `PartitionId`.
+        /// `Collective`, `Callback`, `ReplicaId`, `PartitionId` or `RunNumber`.
         op: Op,
         /// What it reads.
         operands: Vec<(View, TensorType)>,

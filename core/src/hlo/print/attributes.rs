@@ -94,7 +94,8 @@ impl Printer<'_> {
             | Op::OptimizationBarrier
             | Op::AfterAll
             | Op::ReplicaId
-            | Op::PartitionId => line,
+            | Op::PartitionId
+            | Op::RunNumber => line,
             Op::Constant(_)
             | Op::DimValue { .. }
             | Op::Select

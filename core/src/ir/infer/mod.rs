@@ -122,7 +122,9 @@ impl<'a> Inference<'a> {
             Op::Conditional { branches } => return self.conditional(branches),
 
             Op::Collective(collective) => self.collective(collective),
-            Op::ReplicaId | Op::PartitionId => self.tensors::<0>().map(|_| TensorType::scalar(Element::U32)),
+            Op::ReplicaId | Op::PartitionId | Op::RunNumber => {
+                self.tensors::<0>().map(|_| TensorType::scalar(Element::U32))
+            }
             Op::Callback { ty, .. } => return Ok(ty.clone()),
         };
         tensor.map(Type::Tensor)

@@ -98,9 +98,9 @@ fn philox_bits<'g>(state: &mut [Val<'g>], ty: &TensorType) -> Val<'g> {
     key.graph.stack(&words, 1).reshape(&[blocks * words.len()]).slice(0, 0, ty.count())
 }
 
-/// The result of a run's `draw`th `rng`.
+/// The result of the `rng` whose key is `draw`.
 pub(super) fn rng<'g>(distribution: Distribution, draw: Val<'g>, a: Val<'g>, b: Val<'g>, dims: &[Dim]) -> Val<'g> {
-    let block = threefry(draw.convert(U64), offsets(draw, &dims.iter().product()).reshape(dims));
+    let block = threefry(draw, offsets(draw, &dims.iter().product()).reshape(dims));
     match (distribution, a.element().format()) {
         (Distribution::Uniform, None) => {
             let range = b.convert(U64) - a.convert(U64);

@@ -229,6 +229,7 @@ fn spelling(op: &Op, first: Option<TensorType>) -> (&'static str, String) {
         Op::While { .. } => bare("while"),
         Op::ReplicaId => bare("replica_id"),
         Op::PartitionId => bare("partition_id"),
+        Op::RunNumber => bare("run_number"),
         Op::Callback { id, .. } => {
             let (name, attributes) = custom_call(CALLBACK, &id.to_string());
             (name, attributes + ", has_side_effect = true")

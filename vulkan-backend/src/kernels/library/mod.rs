@@ -41,7 +41,7 @@ pub fn covers(instr: &Instr, operands: &[TensorType]) -> bool {
 }
 
 fn is_for_host(op: &Op) -> bool {
-    matches!(op, Op::Collective(_) | Op::Callback { .. } | Op::ReplicaId | Op::PartitionId)
+    matches!(op, Op::Collective(_) | Op::Callback { .. } | Op::ReplicaId | Op::PartitionId | Op::RunNumber)
 }
 
 /// Operands and results are leaves. A scatter's results already hold its operands; other results overlap nothing.

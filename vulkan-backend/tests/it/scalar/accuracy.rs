@@ -50,11 +50,7 @@ fn sweep(element: Element) {
         }
         let operands: Vec<_> = columns.iter().map(|column| numbers(element, column)).collect();
         let widened: Vec<Vec<_>> = operands.iter().map(|column| column.iter().map(|x| x.to_bits()).collect()).collect();
-        let want = match &operands[..] {
-            // The interpreter's `pow` is hundreds of last places off for exponents over 2^31; the system's is not.
-            [x, y] if op == Op::Binary(BinaryOp::Power) => x.iter().zip(y).map(|(x, &y)| x.powf(y)).collect(),
-            _ => numbers(Element::F64, &interpreted(&op, Element::F64, &widened)),
-        };
+        let want = numbers(Element::F64, &interpreted(&op, Element::F64, &widened));
         let worst = devices().each_ref().map(|device| {
             let got = numbers(element, &on_device(device, std::slice::from_ref(&op), element, &columns)[0]);
             let errors = got.iter().zip(&want).map(|(&got, &want)| error(element, got, want));
