@@ -16,11 +16,13 @@ impl Importer<'_> {
         if proto.has_dynamic_root || !proto.dynamic_slice_sizes.is_empty() {
             return Err(Error::unsupported(format!("{opcode} with a dynamic root, or in place, is not supported")));
         }
+        let has_global_ids = OPCODES[..3].contains(opcode);
+        ensure!(has_global_ids || !proto.use_global_device_ids, "{opcode} has no `use_global_device_ids`");
         let mode = match (proto.channel_id > 0, proto.use_global_device_ids) {
             (false, false) => GroupMode::CrossReplica,
             (false, true) => return Err(Error::invalid("`use_global_device_ids` needs a `channel_id`")),
             (true, true) => GroupMode::FlattenedIds,
-            (true, false) if OPCODES[..3].contains(opcode) => GroupMode::CrossReplicaAndPartition,
+            (true, false) if has_global_ids => GroupMode::CrossReplicaAndPartition,
             (true, false) => GroupMode::CrossPartition,
         };
         let op = |kind| Op::Collective(Collective { kind, mode, groups: groups.clone() }.into());

@@ -192,11 +192,11 @@ fn header(module: &Module) -> String {
     line.attributes
 }
 
-/// Hands out names that HLO allows, each once.
+/// Hands out names that HLO allows, each once. A name that is taken gets the least suffix that is free.
 #[derive(Default)]
 struct Names {
     taken: HashSet<String>,
-    last_suffix: usize,
+    last_suffixes: HashMap<String, usize>,
 }
 
 impl Names {
@@ -204,8 +204,9 @@ impl Names {
         let base = format!("%{}", sanitized(wanted, fallback));
         let mut name = base.clone();
         while !self.taken.insert(name.clone()) {
-            self.last_suffix += 1;
-            name = format!("{base}.{}", self.last_suffix);
+            let suffix = self.last_suffixes.entry(base.clone()).or_default();
+            *suffix += 1;
+            name = format!("{base}.{suffix}");
         }
         name
     }

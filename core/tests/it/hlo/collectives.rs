@@ -55,6 +55,18 @@ fn the_channel_and_global_ids_give_the_mode() {
     assert_eq!(others, [CrossPartition, CrossReplica, CrossPartition, CrossReplica]);
     let with_channel = read(COLLECTIVES.replace("replica_groups={}", "channel_id=9"));
     assert_eq!(collectives(&with_channel)[0].mode, CrossReplicaAndPartition);
+    let mut proto = hlo::parse_text(COLLECTIVES).unwrap();
+    let instructions = proto.computations.iter_mut().flat_map(|computation| &mut computation.instructions);
+    instructions.filter(|it| it.name == "swapped").for_each(|it| it.use_global_device_ids = true);
+    assert_refused(proto.encode_to_vec(), "all-to-all has no `use_global_device_ids`");
+}
+
+#[test]
+fn the_names_of_reducers_do_not_depend_on_other_names() {
+    let mut module = read(COLLECTIVES);
+    module.computations.iter_mut().flat_map(|c| &mut c.instrs).for_each(|instr| instr.name = "same".into());
+    let text = hlo::print(&module).unwrap();
+    assert_eq!(hlo::print(&read(&text)).unwrap(), text);
 }
 
 #[test]
