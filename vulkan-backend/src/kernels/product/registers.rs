@@ -66,14 +66,19 @@ impl<'k> Tile<'_, 'k> {
             (moved, is_own)
         } else {
             let wanted = indices.value(&wanted);
-            (indices.uniform(wanted.min(k.dim(&(count - 1))), count.clone()), wanted.lt(k.dim(count)))
+            let inside = indices.opaque(wanted.min(k.dim(&(count - 1))), count.clone(), indices.is_uniform(within));
+            (inside, wanted.lt(k.dim(count)))
         }
     }
 
     fn sum(&self, part: &Index) {
         let (k, indices) = (self.launch.k, &self.launch.indices);
         let (depth, unroll) = (&self.problem.depth, self.tiles.unroll);
-        let rows: Vec<_> = (0..self.tiles.rows).map(|row| self.row(&row.into()).0).collect();
+        let (at_once, lane) = match self.tiles.shuffles {
+            true => (self.tiles.columns.width, indices.lane()),
+            false => (1, Index::default()),
+        };
+        let rows: Vec<_> = (0..self.tiles.rows / at_once).map(|load| self.row(&lane.plus(load * at_once)).0).collect();
         let (steps, left_over) = (depth.floor_div(unroll), depth.modulo(unroll));
         let step =
             |step: Index| self.add(&rows, (0..unroll).map(|it| indices.bounded((&step * unroll).plus(it), depth)));
@@ -89,7 +94,7 @@ impl<'k> Tile<'_, 'k> {
         });
     }
 
-    /// Adds the outer products at these depths.
+    /// Adds the outer products at these depths. `rows` has an index for each load of factors.
     fn add(&self, rows: &[Index], depths: impl IntoIterator<Item = Index>) {
         let (problem, side) = (self.problem, self.tiles.side);
         let values = Values::new(self.launch, problem.fused, &[]);
@@ -107,8 +112,10 @@ impl<'k> Tile<'_, 'k> {
                 }
             };
             let vectors: Vec<_> = self.columns.iter().enumerate().map(vector).collect();
-            for (row, sums) in rows.iter().zip(&mut sums) {
-                let factor = element(1 - side, row, Reach::Inside);
+            let at_once = self.tiles.rows / rows.len() as u32;
+            for (row, sums) in (0..).zip(&mut sums) {
+                let loaded = element(1 - side, &rows[(row / at_once) as usize], Reach::Inside);
+                let factor = if self.tiles.shuffles { self.launch.k.shuffle(loaded, row % at_once) } else { loaded };
                 sums.iter_mut()
                     .zip(&vectors)
                     .for_each(|(sum, &vector)| *sum = problem.multiply_add(factor, vector, *sum));

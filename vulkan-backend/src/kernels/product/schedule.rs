@@ -23,6 +23,8 @@ pub struct Tiles {
     pub unroll: u32,
     /// Whether that operand is first copied into panels.
     pub packs: bool,
+    /// Whether each lane loads the factor of another row, and hands it to the others in turn.
+    pub shuffles: bool,
 }
 
 /// What a device's instructions cost, in cycles, and how many of a tile's sums it keeps close.
@@ -41,6 +43,8 @@ struct Costs {
     /// The most multiply-adds in the inner loop.
     longest_body: u32,
     has_runs: bool,
+    /// What handing a lane's value to the others costs, where that is less than a load.
+    shuffle: Option<f64>,
 }
 
 impl Costs {
@@ -57,6 +61,7 @@ impl Costs {
             dispatch: 60e3,
             longest_body: 256,
             has_runs: !profile.addressed_loads,
+            shuffle: None,
         };
         if profile.addressed_loads {
             simd
@@ -72,6 +77,11 @@ impl Costs {
                 gather: 220.0,
                 store: 100.0,
                 has_runs: false,
+                // It is one instruction only on vectors of eight lanes. They are numbered as the invocations are.
+                shuffle: (profile.max_loop_iterations.is_some()
+                    && profile.subgroup_size == Some(8)
+                    && profile.subgroup_arithmetic)
+                    .then_some(4.0),
                 ..simd
             }
         } else {
@@ -121,7 +131,8 @@ pub fn tiles(emitter: &Emitter, problem: &Problem) -> Tiles {
             let run = if vectors % RUN == 0 && Walk::can_run(emitter.profile, &problem.free[side]) { RUN } else { 1 };
             let columns = Walk { extent: problem.free[side].clone(), width, unroll: vectors, run };
             let unroll = unroll(&problem.axes.depth, (costs.longest_body / (rows * vectors)).clamp(1, 9));
-            let tiles = Tiles { side, columns, rows, unroll, packs };
+            let shuffles = costs.shuffle.is_some() && rows % width == 0;
+            let tiles = Tiles { side, columns, rows, unroll, packs, shuffles };
             candidates.push((cost(&costs, problem, &tiles, gathers), tiles));
         }
     }
@@ -131,8 +142,9 @@ pub fn tiles(emitter: &Emitter, problem: &Problem) -> Tiles {
 /// Every tile that fits, as vectors and rows, with and without packing.
 fn shapes(costs: &Costs) -> Vec<(u32, u32, bool)> {
     let fits = |vectors: u32, rows: u32| rows * vectors <= costs.sums && (rows + 1) * vectors <= costs.sums + 3;
+    let taller = || [24, 32, 40, 48, 56, 64].into_iter().filter(|_| costs.shuffle.is_some());
     let sizes = (1..=costs.longest_side)
-        .flat_map(|vectors| (1..=16).map(move |rows| (vectors, rows)))
+        .flat_map(|vectors| (1..=16).chain(taller()).map(move |rows| (vectors, rows)))
         .filter(|&(vectors, rows)| fits(vectors, rows));
     sizes.flat_map(|(vectors, rows)| [(vectors, rows, false), (vectors, rows, true)]).collect()
 }
@@ -177,6 +189,10 @@ fn cost(costs: &Costs, problem: &Problem, tiles: &Tiles, gathers: usize) -> f64 
     let is_regular = *inner == problem.free[other] || inner.exact_div(&tiles.rows.into()).is_some();
     let uniform =
         costs.uniform * if is_regular { 1.0 } else { 2.0 } * shared(costs.has_runs && tiles.unroll.is_multiple_of(RUN));
+    let uniform = match costs.shuffle.filter(|_| tiles.shuffles) {
+        Some(shuffle) => shuffle + costs.gather / f64::from(tiles.columns.width),
+        None => uniform,
+    };
     // Fewer than eight sums in flight wait for each other.
     let step = (rows * vectors).max(8.0) * costs.multiply_add + rows * uniform + vectors * vector;
     let turn = 4.0 + rows * vectors * 0.25;
