@@ -1,5 +1,7 @@
 //! Options that several subcommands take.
 
+use std::time::Duration;
+
 use vulkhlo::{DeviceOptions, PjRtClient, Result, SymbolValues};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -24,6 +26,11 @@ impl DeviceChoice {
             Self::Interpreter => PjRtClient::cpu(),
         }
     }
+}
+
+pub fn parse_seconds(text: &str) -> Result<Duration, String> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.ok_or_else(|| "expected a number of seconds, 0 or more".into())
 }
 
 /// Parses `B=4,S=32`.

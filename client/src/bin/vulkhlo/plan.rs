@@ -15,7 +15,7 @@ use vulkhlo_core::atomic_file::write_bytes_atomically;
 use vulkhlo_memplan::{self as memplan, Budget, DeviceMemSchema, DeviceResolvedMemSchema, Problem};
 
 use self::table::Table;
-use crate::options::parse_sizes;
+use crate::options::{parse_seconds, parse_sizes};
 
 /// The work, without `--work` or `--time-limit`, for the smallest arena, to meet a capacity, and for a schema.
 const WORK_TO_MINIMIZE: u64 = 1_000_000_000;
@@ -219,9 +219,4 @@ fn parse_bytes(text: &str) -> Result<usize, String> {
     let (count, unit) = with_unit.unwrap_or((text, 1));
     let bytes = count.trim().parse().ok().and_then(|count: usize| count.checked_mul(unit));
     bytes.ok_or_else(|| "expected a whole number of bytes, KiB, MiB or GiB".into())
-}
-
-fn parse_seconds(text: &str) -> Result<Duration, String> {
-    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.ok_or_else(|| "expected a number of seconds, 0 or more".into())
 }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use vulkhlo::{PjRtClient, Result, SymbolValues, XlaComputation};
 
+use crate::options::parse_seconds;
+
 #[derive(clap::Args)]
 pub struct TuneOption {
     /// First time other schedules of the kernels on this device, for 60 seconds or as given, and keep the fastest
@@ -25,9 +27,4 @@ impl TuneOption {
         }
         Ok(())
     }
-}
-
-fn parse_seconds(text: &str) -> Result<Duration, String> {
-    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.ok_or_else(|| format!("{text:?} is not a number of seconds"))
 }
