@@ -65,7 +65,9 @@ impl<'a> Inference<'a> {
     fn factors(&self, result: Element) -> Result<[&'a TensorType; 2]> {
         let [lhs, rhs] = self.tensors()?;
         let complex = lhs.element.is_complex() || rhs.element.is_complex();
-        ensure!(result.is_complex() || !complex, "the product of {lhs} and {rhs} cannot be {result}");
+        let logical = lhs.element == Element::Pred && rhs.element == Element::Pred;
+        let holds = (result.is_complex() || !complex) && (result != Element::Pred || logical);
+        ensure!(holds, "the product of {lhs} and {rhs} cannot be {result}");
         Ok([lhs, rhs])
     }
 }
