@@ -39,6 +39,7 @@ macro_rules! elements {
         $(($exponent:literal, $mantissa:literal, $bias:literal, $specials:ident))?;)*) => {
         /// The type of a tensor's elements. `Pred` is one byte, 0 or 1; complex is real, then imaginary.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[non_exhaustive]
         pub enum Element { $($variant),* }
 
         impl Element {

@@ -82,15 +82,22 @@ pub struct Constraint {
     pub arguments: Vec<Dim>,
 }
 
-/// A whole program. Callees come before their callers.
+/// A whole program.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Module {
     pub name: String,
+    /// Callees come before their callers.
+    #[doc(hidden)]
     pub computations: Vec<Computation>,
+    #[doc(hidden)]
     pub entry: CompId,
+    #[doc(hidden)]
     pub aliases: Vec<Alias>,
+    #[doc(hidden)]
     pub constraints: Vec<Constraint>,
+    #[doc(hidden)]
     pub replicas: usize,
+    #[doc(hidden)]
     pub partitions: usize,
 }
 
@@ -122,6 +129,7 @@ impl Computation {
     }
 }
 
+#[doc(hidden)]
 impl Module {
     /// A module for one device, whose entry is the last of `computations`.
     pub fn new(name: impl Into<String>, computations: Vec<Computation>) -> Self {

@@ -18,6 +18,7 @@ pub fn verify(module: &Module) -> Result<()> {
     implied_constraints(module).map(drop)
 }
 
+#[doc(hidden)]
 impl Module {
     /// The module, verified, with the constraints added that its ops put on symbolic sizes. Readers end with this.
     pub fn checked(mut self) -> Result<Self> {

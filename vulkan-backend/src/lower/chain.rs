@@ -143,6 +143,7 @@ impl Chain {
                 self.shared_bytes += kernel.shared_bytes();
                 self.flops = self.flops.saturating_add(dispatch.info.flops.as_constant()?);
                 self.ops.extend_from_slice(&dispatch.info.ops);
+                self.ops.dedup();
                 self.kernels.entry(dispatch.kernel).or_insert_with(|| Arc::new(kernel.clone()));
                 dispatch.info.effort.as_constant()?
             }

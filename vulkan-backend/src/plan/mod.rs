@@ -35,16 +35,22 @@ pub struct Plan {
     /// The types of the inputs, with tuples flattened. They bind the symbols.
     pub inputs: Vec<TensorType>,
     /// The outputs. Each is a buffer of its own, at home in [`Home::Output`] or [`Home::Donated`].
+    #[doc(hidden)]
     pub outputs: Vec<(TensorType, BufferId)>,
     /// Every buffer that a step names.
+    #[doc(hidden)]
     pub buffers: Vec<Buffer>,
     /// Every kernel that a step names.
+    #[doc(hidden)]
     pub kernels: Vec<Kernel>,
     /// What to do, in order.
+    #[doc(hidden)]
     pub steps: Vec<Step>,
     /// What the symbols must satisfy.
+    #[doc(hidden)]
     pub constraints: Vec<Constraint>,
     /// The inputs that the module offers for donation.
+    #[doc(hidden)]
     pub aliases: Vec<Alias>,
 }
 
@@ -191,6 +197,7 @@ pub fn walk(steps: &[Step]) -> impl Iterator<Item = &Step> {
     })
 }
 
+#[doc(hidden)]
 impl Plan {
     /// Adds a buffer.
     pub fn add_buffer(&mut self, bytes: impl Into<Dim>, home: Home, name: impl Into<Arc<str>>) -> BufferId {
