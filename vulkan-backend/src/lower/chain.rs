@@ -10,6 +10,7 @@ use vulkhlo_core::ir::{Element, TensorType};
 use vulkhlo_core::{Dim, Result, Symbol};
 
 use crate::kernel::{Kernel, Slot, Ty, Val};
+use crate::kernels::library::in_chunks;
 use crate::kernels::{Emitter, Grid, Launch, Stored, workgroup_size};
 use crate::plan::{BufferId, KernelId, Step, View, walk};
 use crate::profile::DeviceProfile;
@@ -35,22 +36,15 @@ pub fn counted(emitter: &mut Emitter, symbol: &Symbol, count: &Dim, body: Vec<St
         emitter.push(Step::Repeat { symbol: symbol.clone(), start: Dim::ZERO, end: count.clone(), next, body });
         return Ok(());
     };
-    let most = chain.most_trips(emitter.profile);
-    let trips = |emitter: &mut Emitter, start: &Dim| {
-        let length = (count - start).minimum(most);
-        chain.dispatch(emitter, &length, |links| {
+    in_chunks(emitter, count, chain.most_trips(emitter.profile), |emitter, start, length| {
+        chain.dispatch(emitter, length, |links| {
             let k = links.launch.k;
-            k.for_range(k.dim(start), k.dim(&(start + &length)), 1, |trip| {
+            k.for_range(k.dim(start), k.dim(&(start + length)), 1, |trip| {
                 k.bind_symbol(symbol, trip);
                 links.run(&body);
             });
         })
-    };
-    if count.at_most(most) {
-        trips(emitter, &Dim::ZERO)
-    } else {
-        emitter.repeat(Dim::ZERO, count.clone(), |start| start + most, trips)
-    }
+    })
 }
 
 /// `while { condition; flag } { body }`.

@@ -8,6 +8,7 @@ mod select_and_scatter;
 mod sort;
 
 pub use scalar_loop::runs_in_one_kernel;
+pub use schedule::in_chunks;
 use vulkhlo_core::ir::{Instr, Op, TensorType};
 use vulkhlo_core::{Error, Result};
 
