@@ -146,8 +146,10 @@ fn option_values() {
 #[test]
 fn mutation_of_plan_tables() {
     let goal = Goal { hint: sizes("B=2,S=16"), set: sizes("S=5"), work: Some(20_000), ..Goal::default() };
+    let planned = std::cell::Cell::new(0);
     vulkhlo_fuzz::run(&[CLEAN, PLANNED, FULL], 3000, |file| {
-        let planned = plan_for(&goal, file).map(drop);
-        planned.inspect_err(|error| assert_ne!(error.kind(), vulkhlo::ErrorKind::Internal, "{error}"))
+        let outcome = plan_for(&goal, file).map(|_| planned.set(planned.get() + 1));
+        outcome.inspect_err(|error| assert_ne!(error.kind(), vulkhlo::ErrorKind::Internal, "{error}"))
     });
+    assert!(planned.get() > 100, "only {} mutants reached the planner", planned.get());
 }
