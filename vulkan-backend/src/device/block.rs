@@ -9,6 +9,10 @@ use ash::vk;
 use vulkhlo_core::{Error, Result};
 
 use super::driver::Driver;
+use super::pages::Pages;
+
+pub(super) const HOST_POINTER: vk::ExternalMemoryHandleTypeFlags =
+    vk::ExternalMemoryHandleTypeFlags::HOST_ALLOCATION_EXT;
 
 /// The memory types that may serve one purpose, best first.
 #[derive(Clone, Debug)]
@@ -38,6 +42,8 @@ pub(super) struct Block {
     pub bytes: usize,
     memory: vk::DeviceMemory,
     mapping: Option<NonNull<u8>>,
+    /// What the memory was imported from, if it was.
+    pages: Option<Pages>,
 }
 
 // SAFETY: the mapping is plain memory that any thread may use, and the handles are only read until the drop.
@@ -53,15 +59,20 @@ impl Block {
         if kind.addressed {
             usage |= Usage::SHADER_DEVICE_ADDRESS;
         }
-        let info = vk::BufferCreateInfo::default().size((bytes + 2 * kind.margin()) as u64).usage(usage);
+        let mut info = vk::BufferCreateInfo::default().size((bytes + 2 * kind.margin()) as u64).usage(usage);
+        let mut external = vk::ExternalMemoryBufferCreateInfo::default().handle_types(HOST_POINTER);
+        if driver.host_import.is_some() {
+            info = info.push_next(&mut external);
+        }
         // SAFETY: the size is positive and within the device's limit, which the heap checks.
         let buffer = driver.call(&action, |device| unsafe { device.create_buffer(&info, None) })?;
         let id = driver.tally.allocations.increment();
-        let memory = vk::DeviceMemory::null();
-        let mut block = Self { driver: driver.clone(), id, buffer, device_address: 0, bytes, memory, mapping: None };
+        let (memory, mapping, pages) = Default::default();
+        let mut block = Self { driver: driver.clone(), id, buffer, device_address: 0, bytes, memory, mapping, pages };
 
         // SAFETY: the buffer is alive.
-        let needs = unsafe { driver.raw.get_buffer_memory_requirements(buffer) };
+        let mut needs = unsafe { driver.raw.get_buffer_memory_requirements(buffer) };
+        let mut import = block.bring_pages(&action, &mut needs)?;
         let memory_type = kind.types.iter().find(|&&index| needs.memory_type_bits >> index & 1 == 1);
         let memory_type = *memory_type
             .ok_or_else(|| Error::unsupported(format!("{} has no fit memory for storage buffers", driver.name)))?;
@@ -70,7 +81,10 @@ impl Block {
         if kind.addressed {
             info = info.push_next(&mut flags);
         }
-        // SAFETY: the type is one of the device's.
+        if let Some(import) = &mut import {
+            info = info.push_next(import);
+        }
+        // SAFETY: the type is one of the device's, and imported pages outlive the memory.
         block.memory = driver.call(&action, |device| unsafe { device.allocate_memory(&info, None) })?;
         // SAFETY: the memory has the type and size that the buffer needs.
         driver.call(&action, |device| unsafe { device.bind_buffer_memory(buffer, block.memory, 0) })?;
@@ -87,6 +101,23 @@ impl Block {
             block.device_address = unsafe { driver.raw.get_buffer_device_address(&info) };
         }
         Ok(block)
+    }
+
+    /// If the driver imports memory, gives the block pages that meet `needs`, and narrows those to the pages.
+    fn bring_pages(
+        &mut self,
+        action: &str,
+        needs: &mut vk::MemoryRequirements,
+    ) -> Result<Option<vk::ImportMemoryHostPointerInfoEXT<'static>>> {
+        let Some(extension) = &self.driver.host_import else { return Ok(None) };
+        let map = |_: &_| Pages::new(needs.size as usize).map_err(|_| vk::Result::ERROR_OUT_OF_HOST_MEMORY);
+        let pages = self.pages.insert(self.driver.call(action, map)?);
+        let (start, mut fit) = (pages.start().cast(), vk::MemoryHostPointerPropertiesEXT::default());
+        let query = extension.fp().get_memory_host_pointer_properties_ext;
+        // SAFETY: the extension is enabled, and the pointer is to host memory that is aligned as it asks.
+        self.driver.call(action, |device| unsafe { query(device.handle(), HOST_POINTER, start, &mut fit) }.result())?;
+        (needs.size, needs.memory_type_bits) = (pages.bytes() as u64, needs.memory_type_bits & fit.memory_type_bits);
+        Ok(Some(vk::ImportMemoryHostPointerInfoEXT::default().handle_type(HOST_POINTER).host_pointer(start)))
     }
 
     /// The host's address of a range that counts from the end of the first margin, if the block is mapped.

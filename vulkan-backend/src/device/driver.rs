@@ -29,6 +29,8 @@ pub(crate) struct Driver {
     pub queue_family: u32,
     /// Where the device has it.
     pub statistics: Option<ash::khr::pipeline_executable_properties::Device>,
+    /// Where memory is to be imported from the host, and not allocated by the driver.
+    pub host_import: Option<ash::ext::external_memory_host::Device>,
     pub tally: Tally,
     lost: AtomicBool,
     /// A fault, and how many calls still succeed before it.
@@ -46,6 +48,7 @@ impl Driver {
             queue,
             queue_family,
             statistics: None,
+            host_import: None,
             tally: Tally::default(),
             lost: false.into(),
             injected: Mutex::new(None),

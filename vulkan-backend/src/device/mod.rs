@@ -12,6 +12,7 @@ mod free_list;
 mod heap;
 mod instance;
 mod options;
+mod pages;
 mod physical;
 mod pipeline;
 mod statistics;

@@ -9,9 +9,10 @@ use ash::{ext, khr, vk};
 use vulkhlo_core::ir::Element;
 use vulkhlo_core::{Error, ErrorKind, Result};
 
-use super::block::MemoryKind;
+use super::block::{HOST_POINTER, MemoryKind};
 use super::driver::Driver;
 use super::instance::{Instance, has_extension, no_driver};
+use super::pages::HUGE_PAGE;
 use super::timestamps::Clock;
 use crate::profile::{DeviceProfile, FloatControls, MatrixShape};
 
@@ -80,6 +81,7 @@ struct Properties {
     buffer: vk::PhysicalDeviceMaintenance4Properties<'static>,
     driver: vk::PhysicalDeviceDriverProperties<'static>,
     floats: vk::PhysicalDeviceFloatControlsProperties<'static>,
+    host_import: vk::PhysicalDeviceExternalMemoryHostPropertiesEXT<'static>,
     subgroup: vk::PhysicalDeviceSubgroupProperties<'static>,
     subgroup_size: vk::PhysicalDeviceSubgroupSizeControlProperties<'static>,
 }
@@ -95,6 +97,7 @@ const NARROW_TYPES: Extension = (khr::shader_float16_int8::NAME, vk::API_VERSION
 const MEMORY_MODEL: Extension = (khr::vulkan_memory_model::NAME, vk::API_VERSION_1_2);
 const SUBGROUP_SIZE: Extension = (ext::subgroup_size_control::NAME, vk::API_VERSION_1_3);
 const STATISTICS: Extension = (khr::pipeline_executable_properties::NAME, NEVER);
+const HOST_IMPORT: Extension = (ext::external_memory_host::NAME, NEVER);
 const MATRICES: Extension = (khr::cooperative_matrix::NAME, NEVER);
 const MATRICES_PUBLISHED: u32 = vk::make_api_version(0, 1, 3, 255);
 /// A device that offers this one demands that it be enabled.
@@ -147,6 +150,7 @@ impl Properties {
             offer.version >= vk::API_VERSION_1_3 => self.buffer,
             offer.has(DRIVER_PROPERTIES) => self.driver,
             offer.has(FLOAT_CONTROLS) => self.floats,
+            offer.has(HOST_IMPORT) => self.host_import,
             offer.has(SUBGROUP_SIZE) => self.subgroup_size,
         )
     }
@@ -382,6 +386,22 @@ impl Physical {
         MemoryKind { types: types.concat(), mapped: true, addressed: false }
     }
 
+    /// Whether the driver is lavapipe, run as a CPU, and takes whole huge pages of ours for any buffer.
+    fn imports_pages(&self, profile: &DeviceProfile) -> bool {
+        let alignment = self.properties.host_import.min_imported_host_pointer_alignment;
+        let fits = |bytes: u64| (HUGE_PAGE as u64).is_multiple_of(bytes);
+        if !(profile.is_cpu && self.lavapipe_version().is_some() && self.offer.has(HOST_IMPORT) && fits(alignment)) {
+            return false;
+        }
+        let usage = vk::BufferUsageFlags::STORAGE_BUFFER;
+        let info = vk::PhysicalDeviceExternalBufferInfo::default().usage(usage).handle_type(HOST_POINTER);
+        let mut answer = vk::ExternalBufferProperties::default();
+        // SAFETY: the device knows this type of handle.
+        unsafe { self.instance.raw.get_physical_device_external_buffer_properties(self.raw, &info, &mut answer) };
+        let features = answer.external_memory_properties.external_memory_features;
+        features.contains(vk::ExternalMemoryFeatureFlags::IMPORTABLE)
+    }
+
     /// Vulkan lists types with fewer properties, and faster ones, first.
     fn memory_types(&self, flags: vk::MemoryPropertyFlags) -> Vec<u32> {
         let plain = |ty: &vk::MemoryType| ty.property_flags.contains(flags) && UNIFIED.contains(ty.property_flags);
@@ -397,7 +417,8 @@ impl Physical {
     pub fn open(&self, profile: &DeviceProfile) -> Result<Driver> {
         let matrices = !profile.cooperative_matrices.is_empty();
         let wanted = [FLOAT_CONTROLS, STORAGE_8, NARROW_TYPES, MEMORY_MODEL, SUBGROUP_SIZE, STATISTICS, PORTABILITY];
-        let wanted = wanted.into_iter().chain(matrices.then_some(MATRICES));
+        let imports = self.imports_pages(profile);
+        let wanted = wanted.into_iter().chain(matrices.then_some(MATRICES)).chain(imports.then_some(HOST_IMPORT));
         let enabled = wanted.filter(|&extension| self.offer.has(extension) && self.offer.version < extension.1);
         let extensions: Vec<_> = enabled.map(|(name, _)| name.as_ptr()).collect();
 
@@ -434,6 +455,7 @@ impl Physical {
         let mut driver = Driver::new(raw, name, self.queue_family);
         driver.statistics = (self.features.statistics.pipeline_executable_info != 0)
             .then(|| khr::pipeline_executable_properties::Device::new(&self.instance.raw, &driver.raw));
+        driver.host_import = imports.then(|| ext::external_memory_host::Device::new(&self.instance.raw, &driver.raw));
         Ok(driver)
     }
 }
