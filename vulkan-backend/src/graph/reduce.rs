@@ -8,6 +8,8 @@ use super::{Importer, Kind, NodeId, Reducer, Stride};
 
 /// The longest row that one kernel reduces. It bounds rounding error, and the iterations of several passes.
 const LONGEST_ROW: i64 = 8192;
+/// The bytes of a CPU's largest cache.
+const LAST_CACHE: i64 = 32 << 20;
 
 /// The scalar that `op` combines with any other without changing it. Floats must be `f32` or `f64`.
 pub fn identity(op: BinaryOp, element: Element) -> Result<Tensor> {
@@ -140,9 +142,23 @@ impl Importer<'_> {
             (true, false) if rows.at_most(8192) => (256, 64),
             // Loads that are made lane by lane wait for every miss, and a CPU fetches ahead in only a few rows.
             (true, true) if !self.profile.addressed_loads && Dim::from(1 << 18).at_most(rows * length) => (128, 16),
+            // From beyond the caches, even whole vectors come faster if a few rows are read from end to end.
+            (true, true)
+                if Dim::from(512).at_most(rows)
+                    && Dim::from(1 << 18).at_most(rows * length)
+                    && self.outgrows_caches() =>
+            {
+                (128, 32)
+            }
             _ => (LONGEST_ROW, LONGEST_ROW / 4),
         };
         (length > longest).then(|| (Dim::from(length).ceil_div(piece), piece.into()))
+    }
+
+    /// Whether the program's arguments are more than a CPU's caches hold.
+    fn outgrows_caches(&self) -> bool {
+        let arguments = self.module.entry().parameter_types().flat_map(|ty| ty.leaves());
+        Dim::from(LAST_CACHE).at_most(arguments.map(TensorType::bytes).sum::<Dim>())
     }
 
     fn reduce_last(&mut self, Reduction { reducer, inputs, inits }: Reduction) -> Vec<NodeId> {

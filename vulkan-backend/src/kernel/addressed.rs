@@ -53,7 +53,14 @@ impl Builder {
 
     /// [`load_lanes`](Self::load_lanes) of storage bits.
     pub fn load_lanes_bits<'k>(&'k self, slot: Slot, base: Val<'k>, offset: i32) -> Val<'k> {
+        // Vectors that overlap, as a window's do, must not share the loads of lanes: the driver would piece them together.
+        let base = base + self.opaque_zero() * offset.rem_euclid(self.workgroup_size() as i32) as u32;
         self.spread(|lane| self.load_uniform_bits(slot, base, offset + lane as i32))
+    }
+
+    /// A zero that the driver cannot know: no grid has a third axis.
+    pub fn opaque_zero(&self) -> Val<'_> {
+        self.workgroup_id(2)
     }
 
     /// Up to four bytes that lie `distance` bytes after the element `base`.

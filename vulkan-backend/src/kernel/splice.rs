@@ -25,7 +25,7 @@ impl Builder {
             }
             let value = match code {
                 Code::Size(position) => sizes[position as usize],
-                Code::Builtin(Builtin::WorkgroupId(axis)) => [group, self.u32(0)][usize::from(axis > 0)],
+                Code::Builtin(Builtin::WorkgroupId(axis @ ..2)) => [group, self.u32(0)][axis as usize],
                 Code::Address(slot) => self.intern(Code::Address(number(slot)), ty, &[]),
                 Code::Load(access) => effect(Code::Load(moved(access))),
                 Code::LoadAt(access) => effect(Code::LoadAt(moved(access))),

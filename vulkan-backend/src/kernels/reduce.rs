@@ -86,7 +86,18 @@ fn schedule(emitter: &Emitter, fused: &Fused, rows: &Dim, length: &Dim) -> (Walk
     if is_along {
         let width =
             if profile.is_cpu { width } else { (size as u32 / RUN).next_power_of_two().clamp(narrowest, width) };
-        return (Walk::new(profile, rows, 1, 1), Walk::new(profile, length, width, unroll));
+        // One row at a time leaves a CPU too few loads in flight.
+        let streams =
+            profile.addressed_loads && cost <= 4 && written.is_empty() && size >= 256 && count * size >= 1 << 18;
+        let together = if streams {
+            (count / 16).clamp(1, 4) as u32
+        } else {
+            1
+        };
+        return (
+            Walk::new(profile, rows, 1, together),
+            Walk::new(profile, length, width, (2 * unroll / together).clamp(1, unroll)),
+        );
     }
     // On a CPU, wide steps read whole cache lines of each row; they are worth their code only for long columns.
     let most = match (across == 0 && size >= 16, profile.is_cpu) {

@@ -22,6 +22,9 @@ use crate::graph::{NodeId, Product, select};
 use crate::kernel::{Ty, Val, Var};
 use crate::math;
 
+/// The most parts that are added in straight code.
+const MOST_UNROLLED: i64 = 16;
+
 /// `result[b, i, j]` is the sum over `d` of `operands[0][b, i, d] * operands[1][b, j, d]`.
 struct Problem<'a> {
     fused: &'a Fused<'a>,
@@ -55,12 +58,14 @@ pub fn emit(emitter: &mut Emitter, fused: &Fused, axes: &Product) -> Result<()> 
         parts: Dim::ONE,
     };
     problem.parts = schedule::parts(emitter, &problem);
+    let tiles = emitter.profile.is_cpu.then(|| schedule::tiles(emitter, &problem));
+    problem.parts = tiles.as_ref().map_or(problem.parts, |tiles| tiles.parts.clone());
     if problem.parts != 1 {
         problem.partials =
             Some(emitter.scratch(&TensorType::new(problem.element, [problem.parts.clone(), node.ty.count()])));
     }
-    if emitter.profile.is_cpu {
-        registers::emit(emitter, &problem, &schedule::tiles(emitter, &problem))?;
+    if let Some(tiles) = tiles {
+        registers::emit(emitter, &problem, &tiles)?;
     } else if let Some(fragments) = cooperative::Fragments::choose(emitter.profile, &problem)
         && emitter.choose([true, false])
     {
@@ -89,7 +94,11 @@ impl Problem<'_> {
     }
 
     fn flops(&self) -> Dim {
-        &self.batch * &self.free[0] * &self.free[1] * &self.depth * 2
+        self.results() * &self.depth * 2
+    }
+
+    fn results(&self) -> Dim {
+        &self.batch * &self.free[0] * &self.free[1]
     }
 
     fn zero<'k>(&self, launch: &Launch<'k>) -> Val<'k> {
@@ -133,21 +142,37 @@ impl Problem<'_> {
     fn add_partials(&self, emitter: &mut Emitter) -> Result<()> {
         let Some(partials) = &self.partials else { return Ok(()) };
         let count = &partials.ty.dims[1];
-        map::walk(emitter, "sum of parts", &[Dim::ONE, count.clone()], LOOPING_COST, |launch, places| {
-            let sums: Vec<_> = places.iter().map(|_| launch.k.var(self.zero(launch))).collect();
-            for_each(launch, &self.parts, |part| {
-                for (at, sum) in places.iter().zip(&sums) {
-                    let term =
-                        Values::new(launch, self.fused, &[]).load(partials, &(&part * count + &at.index), at.reach);
-                    sum.set(launch.apply(
-                        &Op::Binary(BinaryOp::Add),
-                        &[self.element; 2],
-                        self.element,
-                        &[sum.get(), term],
-                    ));
+        // A few parts are added without a loop, so that several vectors can share a turn.
+        let few = self.parts.as_constant().filter(|&parts| emitter.profile.addressed_loads && parts <= MOST_UNROLLED);
+        let cost = few.map_or(LOOPING_COST, |parts| self.fused.group.cost() + 4 * parts as usize);
+        // An epilogue often reads a bias, whose loads are whole vectors only within a row.
+        let dims = self.fused.graph[self.node].dims();
+        let length = dims.last().filter(|last| few.is_some() && Dim::from(64).at_most(*last)).unwrap_or(count);
+        map::walk(
+            emitter,
+            "sum of parts",
+            &[count.floor_div(length.maximum(1)), length.clone()],
+            cost,
+            |launch, places| {
+                let sums: Vec<_> = places.iter().map(|_| launch.k.var(self.zero(launch))).collect();
+                let add = |part: Index| {
+                    for (at, sum) in places.iter().zip(&sums) {
+                        let term =
+                            Values::new(launch, self.fused, &[]).load(partials, &(&part * count + &at.index), at.reach);
+                        sum.set(launch.apply(
+                            &Op::Binary(BinaryOp::Add),
+                            &[self.element; 2],
+                            self.element,
+                            &[sum.get(), term],
+                        ));
+                    }
+                };
+                match few {
+                    Some(parts) => (0..parts).map(Index::from).for_each(add),
+                    None => for_each(launch, &self.parts, add),
                 }
-            });
-            self.finish(launch, places, &sums.iter().map(|sum| sum.get()).collect::<Vec<_>>());
-        })
+                self.finish(launch, places, &sums.iter().map(|sum| sum.get()).collect::<Vec<_>>());
+            },
+        )
     }
 }

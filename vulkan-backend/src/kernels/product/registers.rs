@@ -5,12 +5,15 @@ use vulkhlo_core::{Dim, Result};
 
 use super::schedule::Tiles;
 use super::{Problem, pack};
-use crate::kernel::{Val, Var};
+use crate::kernel::{Ty, Val, Var};
 use crate::kernels::emitter::{Emitter, Grid, Stored};
 use crate::kernels::index::Index;
 use crate::kernels::lanes::{Lanes, for_each};
 use crate::kernels::launch::Launch;
 use crate::kernels::values::{Reach, Values};
+
+/// Fewer sums fit the registers twice over, and the driver would turn a branch that adds them into a select.
+const FEWEST_SETTLED: usize = 10;
 
 /// One workgroup's share of the result.
 struct Tile<'a, 'k> {
@@ -80,8 +83,10 @@ impl<'k> Tile<'_, 'k> {
         };
         let rows: Vec<_> = (0..self.tiles.rows / at_once).map(|load| self.row(&lane.plus(load * at_once)).0).collect();
         let (steps, left_over) = (depth.floor_div(unroll), depth.modulo(unroll));
-        let step =
-            |step: Index| self.add(&rows, (0..unroll).map(|it| indices.bounded((&step * unroll).plus(it), depth)));
+        let step = |step: Index| {
+            let depths: Vec<_> = (0..unroll).map(|it| indices.bounded((&step * unroll).plus(it), depth)).collect();
+            self.add(&rows, &depths);
+        };
         if self.problem.parts == 1 {
             for_each(self.launch, &steps, step);
         } else {
@@ -90,16 +95,21 @@ impl<'k> Tile<'_, 'k> {
             k.for_range(first, (first + share).min(k.dim(&steps)), 1, |it| step(indices.uniform(it, steps.clone())));
         }
         k.when(indices.value(part).equals(0), || {
-            for_each(self.launch, &left_over, |it| self.add(&rows, [indices.bounded(it.plus(&steps * unroll), depth)]));
+            for_each(self.launch, &left_over, |it| {
+                self.add(&rows, &[indices.bounded(it.plus(&steps * unroll), depth)])
+            });
         });
     }
 
     /// Adds the outer products at these depths. `rows` has an index for each load of factors.
-    fn add(&self, rows: &[Index], depths: impl IntoIterator<Item = Index>) {
+    fn add(&self, rows: &[Index], depths: &[Index]) {
         let (problem, side) = (self.problem, self.tiles.side);
         let values = Values::new(self.launch, problem.fused, &[]);
         let mut sums: Vec<Vec<_>> = self.sums.iter().map(|row| row.iter().map(|sum| sum.get()).collect()).collect();
-        for depth in depths {
+        for (number, depth) in depths.iter().enumerate() {
+            if number > 0 && number + 1 == depths.len() {
+                self.settle(&mut sums);
+            }
             let element = |side: usize, index: &Index, reach| {
                 values.at(problem.operands[side], vec![self.batch.clone(), index.clone(), depth.clone()], reach)
             };
@@ -107,7 +117,7 @@ impl<'k> Tile<'_, 'k> {
                 None => element(side, &column.index, column.reach),
                 Some(packed) => {
                     let offset =
-                        pack::offset(self.launch, self.tiles, packed, [&self.batch, &self.panel, &depth], number);
+                        pack::offset(self.launch, self.tiles, packed, [&self.batch, &self.panel, depth], number);
                     values.load(packed, &offset, Reach::Inside)
                 }
             };
@@ -124,8 +134,21 @@ impl<'k> Tile<'_, 'k> {
         self.sums.iter().flatten().zip(sums.into_iter().flatten()).for_each(|(var, sum)| var.set(sum));
     }
 
+    /// Ends a basic block here, with all sums computed, by a branch that is never taken and reads them all.
+    ///
+    /// Lavapipe ends a turn of a loop by blending each new sum with the old one. If LLVM sees that in the block of the
+    /// multiply-adds, it finds too few registers, orders them sum by sum, and spills the factors.
+    fn settle(&self, sums: &mut [Vec<Val<'k>>]) {
+        let (k, first) = (self.launch.k, sums[0][0]);
+        if k.loads_lanes() && first.ty() != Ty::Bool && sums.len() * sums[0].len() >= FEWEST_SETTLED {
+            let kept = k.var(first);
+            k.when(k.opaque_zero().differs(0), || kept.set(sums.iter().flatten().fold(first, |all, &it| all + it)));
+            sums[0][0] = kept.get();
+        }
+    }
+
     fn deliver(&self, part: &Index) {
-        super::each_row(self.launch, &self.sums, |within, sums| {
+        let deliver = |within: &Index, sums: &[Val<'k>]| {
             let (row, is_own) = self.row(within);
             let place = |column: &Lanes<'k>| {
                 let mut free = [&row; 2];
@@ -133,6 +156,12 @@ impl<'k> Tile<'_, 'k> {
                 column.at(self.problem.offset(self.launch, &self.batch, free)).only(is_own)
             };
             self.problem.deliver(self.launch, part, &self.columns.iter().map(place).collect::<Vec<_>>(), sums);
-        });
+        };
+        if !self.tiles.unrolls_epilogue {
+            return super::each_row(self.launch, &self.sums, deliver);
+        }
+        for (within, sums) in self.sums.iter().enumerate() {
+            deliver(&within.into(), &sums.iter().map(|sum| sum.get()).collect::<Vec<_>>());
+        }
     }
 }

@@ -37,6 +37,19 @@ fn thin_and_deep_products() {
 }
 
 #[test]
+fn products_with_long_inner_loops_and_parts_that_fit_a_cache() {
+    product("f32", [1, 20, 1024, 421], [2, 1]);
+    product("s32", [1, 70, 90, 731], [2, 2]);
+}
+
+#[test]
+fn a_matrix_is_read_in_pieces_when_the_arguments_outgrow_a_cache() {
+    let main = "x = f32[523] parameter(0)  w = f32[523,601] parameter(1)  unused = u8[34000000] parameter(2)
+        y = f32[601] dot(x, w), lhs_contracting_dims={0}, rhs_contracting_dims={0}";
+    check(&module("", main), 0.0);
+}
+
+#[test]
 fn convolutions_with_channels_first_and_last() {
     let first = "x = f32[2,9,21,14] parameter(0)  w = f32[44,9,3,3] parameter(1)
         y = f32[2,44,11,14] convolution(x, w), window={size=3x3 stride=2x1 pad=1_1x1_1}, dim_labels=bf01_oi01->bf01";
