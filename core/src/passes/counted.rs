@@ -92,7 +92,8 @@ pub(super) fn is_invariant(body: &Computation, index: usize) -> bool {
     body[body.root].operands.get(index).is_some_and(|&next| state_index(body, next) == Some(index))
 }
 
-fn state_index(computation: &Computation, id: InstrId) -> Option<usize> {
+/// Which member of the state an instruction of a flat body or condition is.
+pub(super) fn state_index(computation: &Computation, id: InstrId) -> Option<usize> {
     let Op::GetTupleElement(index) = computation[id].op else { return None };
     (computation[id].operands == computation.parameters).then_some(index)
 }

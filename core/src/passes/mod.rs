@@ -1,11 +1,13 @@
 //! Rewrites of whole modules. Each pass walks the old module and builds a new one, simplifying as it builds.
 
 mod barriers;
+mod batched;
 pub(crate) mod chlo;
 mod complex;
 mod counted;
 mod decompose;
 mod graph;
+mod hoist;
 mod liveness;
 mod prune;
 mod rules;
@@ -53,7 +55,13 @@ pub fn lower(module: &Module) -> Result<Module> {
 }
 
 fn optimize(flat: &Module) -> Result<Module> {
-    let specialized = rebuild(flat, &specialize::Specialize::new(flat))?;
+    /// Each round moves a value out of one more loop.
+    const HOISTING_ROUNDS: usize = 3;
+    let mut specialized = rebuild(flat, &specialize::Specialize::new(flat))?;
+    for _ in 0..HOISTING_ROUNDS {
+        let Some(hoist) = hoist::Hoist::new(&specialized) else { break };
+        specialized = rebuild(&specialized, &hoist)?;
+    }
     let mut pruned = rebuild(&specialized, &prune::Prune::new(&specialized))?;
     pruned.computations.iter_mut().for_each(barriers::remove);
     Ok(pruned)

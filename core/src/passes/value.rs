@@ -5,10 +5,11 @@
 use std::rc::Rc;
 
 use super::graph::Graph;
+use super::walk::is_scalar_code;
 use crate::Result;
 use crate::interpreter::number::{Number, from_numbers};
 use crate::ir::{BinaryOp, CompId, Dim, Direction, Dot, Element, Instr, InstrId, Op, SliceAxis, Tensor, TensorType};
-use crate::ir::{PadAxis, Type, UnaryOp};
+use crate::ir::{Computation, PadAxis, Type, UnaryOp};
 
 #[derive(Clone, Copy)]
 pub(super) struct Val<'g> {
@@ -100,6 +101,20 @@ impl Graph {
         let parameters: Vec<_> =
             parameters.iter().map(|&element| graph.parameter(TensorType::scalar(element))).collect();
         graph.finish(body(&parameters))
+    }
+
+    /// Applies each op of a function on scalars to whole tensors, or gives the instruction that cannot be.
+    pub fn map<'g, 'f>(&'g self, function: &'f Computation, operands: &[Val<'g>]) -> Result<Val<'g>, &'f Instr> {
+        let mut values: Vec<Val> = Vec::new();
+        for instr in &function.instrs {
+            let inputs: Vec<_> = instr.operands.iter().map(|id| values[id.index()]).collect();
+            values.push(match instr.op {
+                _ if !is_scalar_code(instr) => return Err(instr),
+                Op::Parameter { index, .. } => operands[index],
+                _ => self.add(instr.op.clone(), &inputs).broadcast_to(&operands[0].dims()),
+            });
+        }
+        Ok(values[function.root.index()])
     }
 
     /// The one parameter of a loop's or a branch's computation, which is given a tuple of `arguments`.

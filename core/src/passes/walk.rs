@@ -223,16 +223,8 @@ impl<'m, 'g> Scope<'m, 'g> {
         let scalar = |operand: &Val| graph.parameter(TensorType::scalar(operand.element())).into();
         let result = self.nested(&graph, true).inline(function, &operands.iter().map(scalar).collect::<Vec<_>>())?;
         let function = graph.computation(graph.finish(result.leaves()[0]));
-        let mut values: Vec<Val> = Vec::new();
-        for instr in &function.instrs {
-            let inputs: Vec<_> = instr.operands.iter().map(|id| values[id.index()]).collect();
-            values.push(match instr.op {
-                _ if !is_scalar_code(instr) => return Err(super::not_scalar_code(&instr.op, op).at(&instr.span)),
-                Op::Parameter { index, .. } => operands[index],
-                _ => self.graph.add(instr.op.clone(), &inputs).broadcast_to(&operands[0].dims()),
-            });
-        }
-        Ok(values[function.root.index()].into())
+        let mapped = self.graph.map(&function, &operands);
+        Ok(mapped.map_err(|instr| super::not_scalar_code(&instr.op, op).at(&instr.span))?.into())
     }
 }
 

@@ -14,6 +14,8 @@ const MOST_COST: usize = 800;
 const DEEPEST: (usize, usize) = (160, 192);
 /// The cost of an op that spends some of the few loop iterations that the driver allows. It stays out of other loops.
 pub const LOOPING_COST: usize = 10_000;
+/// A search through an expression gives up after this many nodes.
+const MOST_SEARCHED: usize = 100;
 /// A concatenation of more operands is written piece by piece.
 const MOST_INLINED_PIECES: usize = 4;
 
@@ -183,7 +185,28 @@ impl<'g> Finder<'g> {
             }
             _ => false,
         };
-        pays && uses.iter().all(|used| self.has_room(id, used) && !self.delays_a_read(node, used.root))
+        let suits = |used: &Use| !self.delays_a_read(node, used.root) && !self.reads_what_it_replaces(id, used.root);
+        pays && uses.iter().all(|used| self.has_room(id, used) && suits(used))
+    }
+
+    /// Whether `id` is what a root writes over a part of a value, and is made from that value. It is then computed
+    /// first, in one kernel, so that the update can be in place.
+    fn reads_what_it_replaces(&self, id: NodeId, root: usize) -> bool {
+        let update = &self.graph[self.roots[root].node];
+        if !matches!(update.kind, Kind::Update) || update.operands[1] != id {
+            return false;
+        }
+        let (mut pending, mut seen) = (vec![id], HashSet::new());
+        while let Some(next) = pending.pop().filter(|_| seen.len() < MOST_SEARCHED) {
+            if next == update.operands[0] {
+                return true;
+            }
+            let is_inlined = self.graph[next].is_view() || cost(&self.graph[next]) > 0;
+            if next > update.operands[0] && is_inlined && seen.insert(next) {
+                pending.extend(&self.graph[next].operands);
+            }
+        }
+        false
     }
 
     fn is_tiled_mask(&self, id: NodeId, uses: &[Use]) -> bool {

@@ -38,7 +38,7 @@ impl<'g> Z<'g> {
     }
 
     pub fn from_real(re: Val<'g>) -> Self {
-        Self { re, im: re.graph.zeros(&re.ty()) }
+        Self { re, im: re.zeros_like() }
     }
 
     /// A real number, in a tensor like this one.

@@ -53,7 +53,7 @@ fn undone<'g>(node: &Node<'_, 'g>) -> Option<Val<'g>> {
         (UnaryOp::Real, Op::Binary(BinaryOp::Complex)) => Some(x.operand(0)),
         (UnaryOp::Imag, Op::Binary(BinaryOp::Complex)) => Some(x.operand(1)),
         (UnaryOp::Real, _) if x.element().is_float() => Some(x),
-        (UnaryOp::Imag, _) if x.element().is_float() => Some(node.graph.zeros(&x.ty())),
+        (UnaryOp::Imag, _) if x.element().is_float() => Some(x.zeros_like()),
         _ => None,
     }
 }

@@ -7,6 +7,7 @@ mod constants;
 mod contraction;
 mod empty;
 mod movement;
+mod scatter;
 
 pub(super) use contraction::absorb_transpose;
 
@@ -30,8 +31,15 @@ impl Node<'_, '_> {
 
 type Rule = for<'g> fn(&Node<'_, 'g>) -> Option<Val<'g>>;
 
-const RULES: [&[Rule]; 6] =
-    [&[member_of_tuple], empty::RULES, constants::RULES, movement::RULES, algebra::RULES, contraction::RULES];
+const RULES: [&[Rule]; 7] = [
+    &[member_of_tuple],
+    empty::RULES,
+    constants::RULES,
+    movement::RULES,
+    algebra::RULES,
+    contraction::RULES,
+    scatter::RULES,
+];
 
 pub(super) fn apply<'g>(node: &Node<'_, 'g>) -> Option<Val<'g>> {
     // Symbolic sizes that are equal may be spelled differently; the types must stay as they are.

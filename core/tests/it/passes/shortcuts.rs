@@ -2,7 +2,7 @@
 
 use vulkhlo_core::ir::{Element, Op};
 
-use super::{lower, read, run, tensor};
+use super::{lower, random_inputs, read, run, tensor};
 
 #[test]
 fn top_k_of_long_rows_sorts_little_and_keeps_ties_in_order() {
@@ -25,6 +25,31 @@ fn top_k_of_long_rows_sorts_little_and_keeps_ties_in_order() {
         let values: Vec<_> = (0..6 * length).map(|_| pool[(first + rng.usize(..spread)) % pool.len()]).collect();
         let inputs = [tensor(element, &[2, 3, length], &values)];
         assert_eq!(run(&lowered, &inputs), run(&module, &inputs), "{module}");
+    }
+}
+
+#[test]
+fn a_scatter_at_one_index_is_an_update_unless_it_is_out_of_bounds() {
+    let indexings = [
+        ("2", "2,3", "update_window_dims={0,1}, inserted_window_dims={1}, scatter_dims_to_operand_dims={2,1}"),
+        ("2,1", "4,1,5", "update_window_dims={0,2}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0,2}"),
+    ];
+    for ((indices, updates, axes), combiner) in indexings.into_iter().zip(["copy(b)", "subtract(b, a)"]) {
+        for element in [Element::S8, Element::U8, Element::S32, Element::U64] {
+            let module = read(&format!(
+                "f {{ a = f32[] parameter(0)  b = f32[] parameter(1)  c = {combiner} }}
+                 main {{ x = f32[3,4,200] parameter(0)  i = {element}[{indices}] parameter(1)  u = f32[{updates}] parameter(2)
+                         y = scatter(x, i, u), {axes}, index_vector_dim=0, to_apply=f }}"
+            ));
+            let lowered = lower(&module);
+            assert!(!lowered.entry().instrs.iter().any(|instr| matches!(instr.op, Op::Scatter { .. })), "{lowered}");
+            let mut inputs = random_inputs(&module);
+            let starts = [-1.0, 0.0, 2.0, 3.0, 4.0, 127.0, 195.0, 196.0, 197.0, 198.0];
+            for index in starts.iter().flat_map(|&first| starts.map(|second| [first, second])) {
+                inputs[1] = tensor(element, inputs[1].dims(), &index);
+                assert_eq!(run(&lowered, &inputs), run(&module, &inputs), "at {index:?}:\n{module}");
+            }
+        }
     }
 }
 

@@ -75,6 +75,16 @@ fn a_counted_loop_updates_its_state_in_place() {
 }
 
 #[test]
+fn a_stencil_over_the_inside_of_a_grid_is_computed_once_and_written_in_place() {
+    let callees = "set { a = f32[] parameter(0)  ROOT b = f32[] parameter(1) }";
+    let main = "x = f32[50,60] parameter(0)  u = negate(x)  at = s32[2] constant({1, 1})
+        north = slice(u), slice={[0:48], [1:59]}  east = slice(u), slice={[1:49], [2:60]}  sum = add(north, east)
+        y = scatter(u, at, sum), update_window_dims={0,1}, inserted_window_dims={},
+            scatter_dims_to_operand_dims={0,1}, index_vector_dim=0, to_apply=set";
+    check_steps(callees, main, "map map update");
+}
+
+#[test]
 fn attention_in_bands_is_right_and_holds_no_whole_scores() {
     let (queries, keys) = (1100, 2000);
     let main = format!(
