@@ -29,6 +29,16 @@ impl Builder {
         from_bits(self, slot.element(), self.load_lanes_bits(slot, base, offset))
     }
 
+    /// For each lane, the element at `base + lane * stride`, or at `last` if that is less. Lane by lane is faster than
+    /// the driver's gather.
+    pub fn load_strided<'k>(&'k self, slot: Slot, base: Val<'k>, stride: i32, last: Option<Val<'k>>) -> Val<'k> {
+        let of_lane = |lane: u32| match (lane as i32 * stride, last) {
+            (offset, None) => self.load_uniform_bits(slot, base, offset),
+            (offset, Some(last)) => self.load_uniform_bits(slot, (base + offset as u32).min(last), 0),
+        };
+        from_bits(self, slot.element(), self.spread(of_lane))
+    }
+
     /// [`load_lanes`](Self::load_lanes) where `base` is known to start a word. Narrow elements are then loaded as a
     /// vector of words, which the next vectors share, and spread over the lanes.
     pub fn load_aligned_lanes<'k>(&'k self, slot: Slot, base: Val<'k>, offset: i32) -> Val<'k> {

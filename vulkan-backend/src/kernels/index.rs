@@ -40,6 +40,8 @@ pub enum Spread {
     Uniform(Index),
     /// This, plus the lane.
     Consecutive(Index),
+    /// This, plus the lane times a constant.
+    Strided(Index, i32),
     Scattered,
 }
 
@@ -267,13 +269,15 @@ impl<'k> Indices<'k> {
 
     pub fn spread(&self, index: &Index) -> Spread {
         let index = self.expand(index);
-        let less_lane = index.clone() + &(&self.lane() * -1);
-        if self.is_uniform(&index) {
-            Spread::Uniform(index)
-        } else if self.is_uniform(&less_lane) {
-            Spread::Consecutive(less_lane)
-        } else {
-            Spread::Scattered
+        let lane = self.lane().terms.first().map(|term| term.0);
+        let Some((lane, stride)) = index.terms.iter().find(|term| Some(term.0) == lane) else {
+            return if self.is_uniform(&index) { Spread::Uniform(index) } else { Spread::Scattered };
+        };
+        let first = index.without(*lane);
+        match stride.as_constant().filter(|stride| stride.abs() < 1 << 24 && self.is_uniform(&first)) {
+            Some(1) => Spread::Consecutive(first),
+            Some(stride) => Spread::Strided(first, stride as i32),
+            None => Spread::Scattered,
         }
     }
 

@@ -59,6 +59,7 @@ fn element_cost(fused: &Fused) -> usize {
 fn schedule(emitter: &Emitter, fused: &Fused, rows: &Dim, length: &Dim) -> (Walk, Walk) {
     let (profile, graph) = (emitter.profile, fused.graph);
     let (width, cost) = (workgroup_size(profile), element_cost(fused));
+    let row_cost = fused.group.cost() - cost;
     let reductions = fused
         .group
         .members
@@ -86,10 +87,10 @@ fn schedule(emitter: &Emitter, fused: &Fused, rows: &Dim, length: &Dim) -> (Walk
     if is_along {
         let width =
             if profile.is_cpu { width } else { (size as u32 / RUN).next_power_of_two().clamp(narrowest, width) };
-        // One row at a time leaves a CPU too few loads in flight.
-        let streams =
-            profile.addressed_loads && cost <= 4 && written.is_empty() && size >= 256 && count * size >= 1 << 18;
-        let together = if streams {
+        // On a CPU, one long row leaves too few loads in flight, and a short one costs less than its workgroup.
+        let streams = cost <= 4 && written.is_empty() && size >= 256;
+        let is_short = vectors(size) * (cost as i64 + 4) + row_cost as i64 <= 64;
+        let together = if profile.addressed_loads && count * size >= 1 << 18 && (streams || is_short) {
             (count / 16).clamp(1, 4) as u32
         } else {
             1
@@ -102,7 +103,9 @@ fn schedule(emitter: &Emitter, fused: &Fused, rows: &Dim, length: &Dim) -> (Walk
     // On a CPU, wide steps read whole cache lines of each row; they are worth their code only for long columns.
     let most = match (across == 0 && size >= 16, profile.is_cpu) {
         (true, true) if size <= 32 => RUN,
-        (true, true) => (192 / (cost as u32 + 8)).clamp(1, 16).min(vectors(count) as u32 / 2),
+        (true, true) => {
+            (192 / (cost as u32 + 8)).min(400 / (row_cost as u32 + 1)).clamp(1, 16).min(vectors(count) as u32 / 2)
+        }
         (true, false) if count >= 1 << 15 => unroll,
         _ => 1,
     };

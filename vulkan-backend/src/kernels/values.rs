@@ -129,7 +129,7 @@ impl<'a, 'k> Values<'a, 'k> {
         let (k, indices, slot) = (self.launch.k, &self.launch.indices, self.launch.slot(stored));
         let last = || k.dim(&(stored.ty.count().maximum(1) - 1));
         let spread = indices.spread(offset);
-        self.gathers.set(self.gathers.get() + usize::from(matches!(spread, Spread::Scattered)));
+        self.gathers.set(self.gathers.get() + usize::from(matches!(spread, Spread::Strided(..) | Spread::Scattered)));
         let by_address = k.loads_lanes();
         match (spread, reach) {
             (Spread::Uniform(offset), Reach::Unknown) if by_address => {
@@ -150,6 +150,9 @@ impl<'a, 'k> Values<'a, 'k> {
                     base.run_of((4 / stored.ty.element.bytes() as u32).max(1)).is_some_and(|(_, within)| within == 0);
                 let load = if is_aligned { Builder::load_aligned_lanes } else { Builder::load_lanes };
                 load(k, slot, indices.value(&base), displacement)
+            }
+            (Spread::Strided(first, stride), _) if by_address => {
+                k.load_strided(slot, indices.value(&first), stride, (reach != Reach::Inside).then(last))
             }
             (Spread::Uniform(offset), Reach::Tail) => self.load_each(stored, &offset, None),
             _ => self.load_each(stored, &indices.expand(offset), (reach != Reach::Inside).then(last)),

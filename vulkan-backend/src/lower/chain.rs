@@ -16,7 +16,7 @@ use crate::plan::{BufferId, KernelId, Step, View, walk};
 use crate::profile::DeviceProfile;
 
 /// On lavapipe, one core does this much in the time that it takes to wake the others.
-const MOST_EFFORT: i64 = 150_000;
+const MOST_EFFORT: i64 = 400_000;
 /// What a step counts as at least, for its barrier and its latency.
 const LEAST_EFFORT: i64 = 2000;
 /// On a GPU, workgroups that could have run side by side are not worth running in turn.

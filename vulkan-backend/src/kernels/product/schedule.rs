@@ -176,12 +176,17 @@ pub fn tiles(emitter: &Emitter, problem: &Problem) -> Tiles {
     emitter.choose_cheapest(candidates, family)
 }
 
+/// The bytes of a cache that each of several lines takes up, if they are `stride` bytes apart: lines that are a power of
+/// two apart compete for the same few sets.
+fn claim(stride: i64) -> f64 {
+    f64::from(1 << stride.trailing_zeros().min(PAGE.ilog2()))
+}
+
 /// How an operand lies in memory.
 struct Layout {
     /// How many of its loads are gathers if the lanes lie along its free axis.
     gathers: usize,
-    /// If it is read across its rows, how much of a cache each of them takes up. Rows that are a power of two apart
-    /// compete for the same few sets.
+    /// If it is read across its rows, the [`claim`] of each.
     claim: Option<f64>,
 }
 
@@ -192,7 +197,7 @@ impl Layout {
         let gathers = fused.gathers(emitter, operand, |probe| probe.offset(dims, 1));
         let stride = typical(&problem.free[side]) * problem.element.bytes() as i64;
         let is_across = gathers == 0 && stride > 4 * LINE as i64;
-        Self { gathers, claim: is_across.then(|| f64::from(1 << stride.trailing_zeros().min(PAGE.ilog2()))) }
+        Self { gathers, claim: is_across.then(|| claim(stride)) }
     }
 
     /// What it costs to reach this many neighbouring bytes at one depth of a part, if `readers` tiles in a row do.
@@ -267,10 +272,14 @@ fn cost(costs: &Costs, problem: &Problem, tiles: &Tiles, layouts: &[Layout; 2]) 
     // Fewer than ten sums in flight wait for each other.
     let step = (rows * vectors).max(10.0) * costs.multiply_add + rows * uniform + vectors * vector + distances;
     let turn = costs.turn[0] + rows * vectors * costs.turn[1] + if is_regular { 0.0 } else { rows * 3.0 };
-    let is_minor = problem.axes.free[tiles.side]
-        .last()
-        .is_some_and(|last| problem.fused.graph[problem.node].dims()[last + 1..].iter().all(|dim| *dim == 1));
-    let (epilogue, store) = (problem.fused.group.cost() as f64 * 0.5, costs.store * if is_minor { 1.0 } else { 2.0 });
+    // Lanes that are far apart in the result each write to a cache line of their own.
+    let result = problem.fused.graph[problem.node].dims();
+    let apart = problem.axes.free[tiles.side].last().map(|last| typical(&result[last + 1..].iter().product()));
+    let store = match apart {
+        Some(1) => costs.store,
+        _ => 2.0 * costs.store + costs.distant[1] * claim(apart.unwrap_or(1) * problem.element.bytes() as i64) / 512.0,
+    };
+    let epilogue = problem.fused.group.cost() as f64 * 0.5;
     let rotation = if tiles.unrolls_epilogue { 0.0 } else { rows * costs.turn[1] * 0.5 };
     let ending = rows * vectors * (store + rotation + if parts > 1.0 { 0.0 } else { epilogue }) + 100.0;
     let tile = depth * (step + turn / f64::from(tiles.unroll)) + parts * ending;

@@ -75,6 +75,11 @@ fn colliding_updates_are_combined_in_order() {
         input_batching_dims={0}, scatter_indices_batching_dims={1}, index_vector_dim=2";
     let cases = [
         ("f32", "subtract(b, a)", ["9,5", "300", "300,5"], rows),
+        ("f32", "subtract(b, a)", ["9,171", "60", "60,163"], rows),
+        ("bf16", "copy(b)", ["9,24", "40", "40,24"], rows),
+        ("f32", "add(a, b)", ["9,3", "6001", "6001,2"], rows),
+        ("s8", "maximum(a, b)", ["9,7", "3001,2", "3001,2,3"], sliding),
+        ("s64", "add(a, b)", ["3,9", "5999,3", "5999,3"], batched),
         ("s8", "copy(b)", ["9,7", "70,2", "70,2,3"], sliding),
         ("s32", "add(a, b)", ["3,9", "280,3", "280,3"], batched),
         ("f32", "subtract(b, a)", ["3,9", "280,3", "280,3"], batched),
@@ -91,6 +96,19 @@ fn colliding_updates_are_combined_in_order() {
         );
         check(&all_devices(), &text);
     }
+}
+
+#[test]
+fn a_crowded_scatter_leaves_the_bits_of_what_it_misses() {
+    let module = parse(&format!(
+        "{} main {{ x = f32[3] parameter(0)  one = s32[] constant(1)  half = f32[] constant(0.5)
+            i = s32[20000] broadcast(one), dimensions={{}}  u = f32[20000] broadcast(half), dimensions={{}}
+            r = scatter(x, i, u), update_window_dims={{}}, inserted_window_dims={{0}},
+                scatter_dims_to_operand_dims={{0}}, index_vector_dim=1, to_apply=sum }}",
+        binary("sum", "f32", "add(a, b)")
+    ));
+    let tensor = |middle: f32| Tensor::from_slice(Element::F32, vec![3], &[1e-40, middle, -0.0]).unwrap();
+    assert_eq!(execute(&Executable::compile(&NATIVE, &module).unwrap(), &[tensor(2.0)]), [tensor(10_002.0)]);
 }
 
 #[test]

@@ -90,6 +90,16 @@ fn large_views_with_ragged_rows() {
 }
 
 #[test]
+fn many_short_rows_and_strided_views() {
+    let main = "x = f32[17003,16] parameter(0)  s = f32[17003] reduce(x, zero), dimensions={1}, to_apply=add
+        y = s8[131,77] parameter(1)  t = transpose(y), dimensions={1,0}  r = reverse(t), dimensions={1}
+        every = slice(y), slice={[0:131], [1:77:3]}  seven = s8[] constant(7)
+        wide = pad(every, seven), padding=1_0x5_6
+        all = (f32[17003], s8[77,131], s8[132,37]) tuple(s, r, wide)";
+    check(&module("", main), 0.0);
+}
+
+#[test]
 fn a_window_passes_over_its_padding_whatever_the_reducer() {
     let reducer = "twice { a = f32[] parameter(0)  b = f32[] parameter(1)  c = add(b, b)  ROOT r = add(a, c) }";
     let main = "x = f32[4,6] parameter(0)  one = f32[] constant(1)

@@ -1,6 +1,8 @@
-//! Scatter. Updates that meet are combined in the order of their indices, so the result is the same on every run.
+//! Scatter. Updates that meet are combined in a fixed order, so the result is the same on every run.
 //!
 //! The updates' axes are *parallel* where two updates that differ along them can never meet, and *serial* otherwise.
+
+mod simd;
 
 use vulkhlo_core::ir::{BinaryOp, CompId, Element, Indexing};
 use vulkhlo_core::{Dim, Result};
@@ -77,6 +79,10 @@ pub fn emit(
     let is_narrow = !count(&serial).at_most(LONGEST_SERIAL) && !Dim::from(ENOUGH_PARALLEL).at_most(count(&parallel));
     if indexing.unique_indices || count(&serial) == 1 {
         scatter.all_at_once(emitter, None)
+    } else if let Some(op) = scatter.crowded(emitter, &parallel) {
+        scatter.by_copies(emitter, op)
+    } else if let Some(row) = scatter.row(emitter, &parallel) {
+        scatter.by_rows(emitter, &parallel[..parallel.len() - 1], row, &serial)
     } else if let Some(op) = scatter.atomic(emitter) {
         scatter.all_at_once(emitter, Some(op))
     } else if is_narrow && !emitter.profile.is_cpu {
@@ -134,12 +140,23 @@ impl Scatter<'_> {
 
     /// The route of the update with these coordinates, and 0 along any other axes.
     fn route<'k>(&self, launch: &Launch<'k>, axes: &[Axis], point: &[Val<'k>]) -> Route<'k> {
+        self.route_by(launch, axes, point, |at| launch.k.load(launch.slot(self.indices), at))
+    }
+
+    /// [`route`](Self::route), with a way to load the index at an offset.
+    fn route_by<'k>(
+        &self,
+        launch: &Launch<'k>,
+        axes: &[Axis],
+        point: &[Val<'k>],
+        load: impl Fn(Val<'k>) -> Val<'k>,
+    ) -> Route<'k> {
         let k = launch.k;
         let along = |stride: fn(&Axis) -> &Dim| offset(k, point, axes.iter().map(stride));
         let mut route =
             Route { update: along(|it| &it.in_updates), target: along(|it| &it.in_targets), is_inside: k.bool(true) };
         for component in &self.components {
-            let start = k.load(launch.slot(self.indices), along(|it| &it.in_indices) + k.dim(&component.in_indices));
+            let start = load(along(|it| &it.in_indices) + k.dim(&component.in_indices));
             // A negative start is a huge one.
             let start = start.bitcast(start.ty().unsigned());
             route.is_inside = route.is_inside & start.lt(k.dim(&component.starts).cast(start.ty()));
