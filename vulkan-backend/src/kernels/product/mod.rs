@@ -1,6 +1,7 @@
 //! Batched matrix products, with their operands' views inside and an epilogue after.
 
 mod cooperative;
+mod cost;
 mod pack;
 mod registers;
 mod schedule;

@@ -3,17 +3,20 @@
 
 use vulkhlo_core::{Dim, Result};
 
-use super::schedule::Tiles;
+use super::cost::LINE;
+use super::schedule::{Tiles, panels_abreast};
 use super::{Problem, pack};
 use crate::kernel::{Ty, Val, Var};
 use crate::kernels::emitter::{Emitter, Grid, Stored};
 use crate::kernels::index::Index;
-use crate::kernels::lanes::{Lanes, for_each};
+use crate::kernels::lanes::{Lanes, for_each, typical};
 use crate::kernels::launch::Launch;
 use crate::kernels::values::{Reach, Values};
 
 /// Fewer sums fit the registers twice over, and the driver would turn a branch that adds them into a select.
 const FEWEST_SETTLED: usize = 10;
+/// The most cache lines of a row that are fetched ahead.
+const MOST_FETCHED: i64 = 64;
 
 /// One workgroup's share of the result.
 struct Tile<'a, 'k> {
@@ -33,7 +36,9 @@ struct Tile<'a, 'k> {
 pub fn emit(emitter: &mut Emitter, problem: &Problem, tiles: &Tiles) -> Result<()> {
     let packed = if tiles.packs { Some(pack::emit(emitter, problem, tiles)?) } else { None };
     let (panels, bands) = (tiles.columns.steps(), problem.free[1 - tiles.side].ceil_div(tiles.rows));
-    let groups = &problem.batch * &problem.parts * &panels * &bands;
+    let abreast = panels_abreast(problem, tiles);
+    let blocks = panels.ceil_div(&abreast);
+    let groups = &problem.batch * &problem.parts * &blocks * &bands * &abreast;
     let grid = Grid {
         label: "product",
         groups,
@@ -42,14 +47,23 @@ pub fn emit(emitter: &mut Emitter, problem: &Problem, tiles: &Tiles) -> Result<(
         effort: Some(problem.effort()),
     };
     emitter.dispatch(grid, |launch| {
-        // Workgroups that follow each other share a panel, which so stays in the cache.
-        let [batch, part, panel, band] = launch.place([&problem.batch, &problem.parts, &panels, &bands]);
-        let columns = tiles.columns.step(launch, &panel);
-        let sums =
-            (0..tiles.rows).map(|_| columns.iter().map(|_| launch.k.var(problem.zero(launch))).collect()).collect();
-        let tile = Tile { launch, problem, tiles, packed: packed.as_ref(), batch, panel, band, columns, sums };
-        tile.sum(&part);
-        tile.deliver(&part);
+        let (k, indices) = (launch.k, &launch.indices);
+        let [batch, part, block, band, within] =
+            launch.place([&problem.batch, &problem.parts, &blocks, &bands, &abreast]);
+        let wanted = &block * &abreast + &within;
+        let exists = k.bool(indices.is_below(&wanted, &panels)) | indices.value(&wanted).lt(k.dim(&panels));
+        k.when(exists, || {
+            let panel = indices.bounded(wanted, &panels);
+            let columns = tiles.columns.step(launch, &panel);
+            let sums = (0..tiles.rows).map(|_| columns.iter().map(|_| k.var(problem.zero(launch))).collect()).collect();
+            let tile = Tile { launch, problem, tiles, packed: packed.as_ref(), batch, panel, band, columns, sums };
+            if tiles.fetches_ahead {
+                let leads = indices.value(&tile.band).equals(0) & indices.value(&within).equals(0);
+                k.when(leads, || tile.fetch(&part, &abreast));
+            }
+            tile.sum(&part);
+            tile.deliver(&part);
+        });
     })
 }
 
@@ -72,6 +86,27 @@ impl<'k> Tile<'_, 'k> {
             let inside = indices.opaque(wanted.min(k.dim(&(count - 1))), count.clone(), indices.is_uniform(within));
             (inside, wanted.lt(k.dim(count)))
         }
+    }
+
+    /// Brings this panel and those abreast of it into the cache, by reading one element of each line, row by row.
+    fn fetch(&self, part: &Index, abreast: &Dim) {
+        let (launch, Tiles { side, columns, .. }) = (self.launch, self.tiles);
+        let (k, indices, depth) = (launch.k, &launch.indices, &self.problem.depth);
+        let (width, line) = (columns.width * columns.unroll, LINE as u32 / self.problem.element.bytes() as u32);
+        let lines = typical(&(abreast * width).ceil_div(line)).min(MOST_FETCHED) as u32;
+        let share = k.dim(&depth.ceil_div(self.problem.parts.maximum(1)));
+        let (first, all) = (indices.value(part) * share, k.var(k.u32(0)));
+        k.for_range(first, (first + share).min(k.dim(depth)), 1, |row| {
+            let values = Values::new(launch, self.problem.fused, &[]);
+            let element = |number: u32| {
+                let column = (&self.panel * width).plus(number * line);
+                let place = vec![self.batch.clone(), column, indices.uniform(row, depth.clone())];
+                values.at(self.problem.operands[*side], place, Reach::Unknown).bitcast(Ty::U32)
+            };
+            all.set((0..lines).map(element).fold(all.get(), |all, it| all | it));
+        });
+        let sum = self.sums[0][0];
+        sum.set((all.get() & k.opaque_zero()).bitcast(sum.get().ty()));
     }
 
     fn sum(&self, part: &Index) {
