@@ -314,9 +314,13 @@ impl Val<'_> {
 
     /// With zeros at the end of an axis, up to this size.
     pub fn padded_to(self, axis: usize, size: &Dim) -> Self {
+        self.padded_with(axis, size, self.like(0))
+    }
+
+    pub fn padded_with(self, axis: usize, size: &Dim, value: Self) -> Self {
         let high = |i| if i == axis { size - self.dim(axis) } else { Dim::ZERO };
         let axes = (0..self.rank()).map(|i| PadAxis { low: Dim::ZERO, high: high(i), interior: Dim::ZERO });
-        self.graph.add(Op::Pad(axes.collect()), &[self, self.like(0)])
+        self.graph.add(Op::Pad(axes.collect()), &[self, value])
     }
 
     pub fn zeros_like(self) -> Self {

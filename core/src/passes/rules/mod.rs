@@ -7,6 +7,7 @@ mod constants;
 mod contraction;
 mod empty;
 mod movement;
+mod pooling;
 mod scatter;
 
 pub(super) use contraction::absorb_transpose;
@@ -31,7 +32,7 @@ impl Node<'_, '_> {
 
 type Rule = for<'g> fn(&Node<'_, 'g>) -> Option<Val<'g>>;
 
-const RULES: [&[Rule]; 7] = [
+const RULES: [&[Rule]; 8] = [
     &[member_of_tuple],
     empty::RULES,
     constants::RULES,
@@ -39,6 +40,7 @@ const RULES: [&[Rule]; 7] = [
     algebra::RULES,
     contraction::RULES,
     scatter::RULES,
+    pooling::RULES,
 ];
 
 pub(super) fn apply<'g>(node: &Node<'_, 'g>) -> Option<Val<'g>> {

@@ -54,6 +54,30 @@ fn a_scatter_at_one_index_is_an_update_unless_it_is_out_of_bounds() {
 }
 
 #[test]
+fn windows_that_lie_side_by_side_select_without_a_kernel_of_their_own() {
+    let mut rng = fastrand::Rng::with_seed(11);
+    for round in 0..40 {
+        let (dims, sizes) = ([2, rng.usize(3..9), rng.usize(3..9)], [1, rng.usize(1..4), rng.usize(1..4)]);
+        let (windows, [_, high, wide]) = ([0, 1, 2].map(|axis| dims[axis] / sizes[axis]), sizes);
+        let direction = ["GE", "GT", "LT"][round % 3];
+        let module = read(&format!(
+            "keeps {{ a = f32[] parameter(0)  b = f32[] parameter(1)  c = compare(a, b), direction={direction} }}
+             less {{ a = f32[] parameter(0)  b = f32[] parameter(1)  c = subtract(a, b) }}
+             main {{ x = f32{dims:?} parameter(0)  s = f32{windows:?} parameter(1)  init = f32[] parameter(2)
+                     y = select-and-scatter(x, s, init), window={{size=1x{high}x{wide} stride=1x{high}x{wide}}},
+                         select=keeps, scatter=less }}"
+        ));
+        let lowered = lower(&module);
+        assert!(!lowered.entry().instrs.iter().any(|it| matches!(it.op, Op::SelectAndScatter { .. })), "{lowered}");
+        let values: Vec<_> =
+            (0..dims.iter().product()).map(|_: usize| [0.0, 1.0, 1.0, f64::NAN][rng.usize(..4)]).collect();
+        let mut inputs = random_inputs(&module);
+        inputs[0] = tensor(Element::F32, &dims, &values);
+        assert_eq!(run(&lowered, &inputs), run(&module, &inputs), "{module}");
+    }
+}
+
+#[test]
 fn a_dilated_input_is_convolved_without_its_holes() {
     let mut rng = fastrand::Rng::with_seed(5);
     for _ in 0..10 {

@@ -1,6 +1,7 @@
 //! A model of what a product's register tiles cost on a CPU.
 
 use vulkhlo_core::Dim;
+use vulkhlo_core::ir::Op;
 
 use super::Problem;
 use super::schedule::Tiles;
@@ -122,7 +123,11 @@ impl Layout {
         let (fused, operand) = (problem.fused, &problem.operands[side..=side]);
         let dims = fused.graph[operand[0]].dims();
         let gathers = fused.gathers(emitter, operand, |probe| probe.offset(dims, 1));
-        let stride = typical(&problem.free[side]) * problem.element.bytes() as i64;
+        // Only along its last axis is a convolution's operand as long in memory as it is in the product.
+        let (node, axes) = (&fused.graph[problem.node], &problem.axes.free[side]);
+        let windowed = axes.last().filter(|_| matches!(node.origin.op, Op::Convolution(_)));
+        let row = windowed.map_or(&problem.free[side], |&last| &node.dims()[last]);
+        let stride = typical(row) * problem.element.bytes() as i64;
         let is_across = gathers == 0 && stride > 4 * LINE as i64;
         let is_far = is_across && stride as f64 * typical(&problem.depth) as f64 >= 2.0 * SECOND_CACHE;
         Self { gathers, claim: is_across.then(|| claim(stride)), is_far }
