@@ -15,6 +15,9 @@ pub const LINE: f64 = 64.0;
 const PAGE: u32 = 4096;
 pub const SECOND_CACHE: f64 = (768 << 10) as f64;
 
+/// Rows up to this many bytes apart are fetched ahead by the CPU itself.
+const STREAMED: i64 = 256;
+
 /// What a device's instructions cost, in cycles, and how many of a tile's sums it keeps close.
 pub struct Costs {
     pub sums: u32,
@@ -112,8 +115,8 @@ fn claim(stride: i64) -> f64 {
 pub struct Layout {
     /// How many of its loads are gathers if the lanes lie along its free axis.
     gathers: usize,
-    /// If it is read across its rows, the [`claim`] of each.
-    claim: Option<f64>,
+    /// If it is read across its rows, the bytes from one to the next.
+    stride: Option<i64>,
     /// Whether it is read across its rows, and is too large to wait in the second cache.
     pub is_far: bool,
 }
@@ -128,17 +131,20 @@ impl Layout {
         let windowed = axes.last().filter(|_| matches!(node.origin.op, Op::Convolution(_)));
         let row = windowed.map_or(&problem.free[side], |&last| &node.dims()[last]);
         let stride = typical(row) * problem.element.bytes() as i64;
-        let is_across = gathers == 0 && stride > 4 * LINE as i64;
-        let is_far = is_across && stride as f64 * typical(&problem.depth) as f64 >= 2.0 * SECOND_CACHE;
-        Self { gathers, claim: is_across.then(|| claim(stride)), is_far }
+        let is_far =
+            gathers == 0 && stride > STREAMED && stride as f64 * typical(&problem.depth) as f64 >= 2.0 * SECOND_CACHE;
+        Self { gathers, stride: (gathers == 0).then_some(stride), is_far }
     }
 
     /// What it costs to reach this many neighbouring bytes at one depth of a part, if `readers` tiles in a row do.
     fn distance(&self, costs: &Costs, bytes: f64, depth: f64, readers: f64) -> f64 {
-        let Some(claim) = self.claim else { return 0.0 };
-        let lines = (bytes / LINE).ceil();
-        let again = costs.distant[usize::from(depth * claim.max(lines * LINE) > SECOND_CACHE)];
-        lines * (costs.distant[1] + (readers - 1.0) * again) / readers
+        let Some(stride) = self.stride else { return 0.0 };
+        let ([near, far], lines) = (costs.distant, (bytes / LINE).ceil());
+        let fits = depth * claim(stride).max(lines * LINE) <= SECOND_CACHE;
+        if stride <= STREAMED {
+            return if fits { 0.0 } else { lines * far / 3.0 };
+        }
+        lines * (far + (readers - 1.0) * if fits { near } else { far }) / readers
     }
 }
 
