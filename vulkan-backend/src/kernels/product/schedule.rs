@@ -10,7 +10,7 @@ use crate::kernels::lanes::{RUN, Walk, typical, workgroup_size};
 /// The longest sum that one invocation makes where the driver limits loops.
 const LONGEST_PART: i64 = 32_768;
 /// The depths of parts whose panels may stay in the cache where a whole one would not.
-const CACHED_DEPTHS: [i64; 2] = [512, 192];
+const CACHED_DEPTHS: [i64; 3] = [512, 320, 192];
 /// The most partial sums that are worth their memory.
 const MOST_PARTIALS: i64 = 1 << 22;
 /// The most instructions of an epilogue that is repeated for each row of a tile.
