@@ -39,6 +39,13 @@ impl Builder {
         from_bits(self, slot.element(), self.spread(of_lane))
     }
 
+    /// For each lane, the element at its own offset, or at `last` if that is less.
+    pub fn load_scattered<'k>(&'k self, slot: Slot, offset: Val<'k>, last: Val<'k>) -> Val<'k> {
+        // A lane that is not active may hand over any offset.
+        let of_lane = |lane: u32| self.load_uniform_bits(slot, self.shuffle(offset, lane).min(last), 0);
+        from_bits(self, slot.element(), self.spread(of_lane))
+    }
+
     /// [`load_lanes`](Self::load_lanes) where `base` is known to start a word. Narrow elements are then loaded as a
     /// vector of words, which the next vectors share, and spread over the lanes.
     pub fn load_aligned_lanes<'k>(&'k self, slot: Slot, base: Val<'k>, offset: i32) -> Val<'k> {

@@ -154,6 +154,9 @@ impl<'a, 'k> Values<'a, 'k> {
             (Spread::Strided(first, stride), _) if by_address => {
                 k.load_strided(slot, indices.value(&first), stride, (reach != Reach::Inside).then(last))
             }
+            (Spread::Scattered, _) if by_address => {
+                k.load_scattered(slot, indices.value(&indices.expand(offset)), last())
+            }
             (Spread::Uniform(offset), Reach::Tail) => self.load_each(stored, &offset, None),
             _ => self.load_each(stored, &indices.expand(offset), (reach != Reach::Inside).then(last)),
         }

@@ -13,6 +13,8 @@ use crate::math;
 const MOST_ITERATIONS: u32 = 65_535;
 /// The iterations that are left for a kernel's own short loops.
 const SPARE_ITERATIONS: u32 = 1024;
+/// The most tensors of a variadic op that are loaded by address, since each address takes push constants.
+pub const MOST_ADDRESSED: usize = 4;
 
 /// Runs `task` once for each point of a row-major grid, with its coordinates.
 pub fn each_task(
@@ -145,9 +147,19 @@ pub fn scratch_words(emitter: &mut Emitter, count: &Dim) -> Stored {
     emitter.scratch(&TensorType::new(Element::U32, [count]))
 }
 
+/// The element at an offset.
+pub fn load<'k>(launch: &Launch<'k>, tensor: &Stored, offset: Val<'k>) -> Val<'k> {
+    load_each(launch, std::slice::from_ref(tensor), offset)[0]
+}
+
 /// The element at one offset of each tensor.
 pub fn load_each<'k>(launch: &Launch<'k>, tensors: &[Stored], offset: Val<'k>) -> Vec<Val<'k>> {
-    tensors.iter().map(|tensor| launch.k.load(launch.slot(tensor), offset)).collect()
+    let k = launch.k;
+    let load = |tensor: &Stored| match k.loads_lanes() && tensors.len() <= MOST_ADDRESSED {
+        true => k.load_scattered(launch.slot(tensor), offset, k.dim(&(tensor.ty.count().maximum(1) - 1))),
+        false => k.load(launch.slot(tensor), offset),
+    };
+    tensors.iter().map(load).collect()
 }
 
 pub fn store_each<'k>(launch: &Launch<'k>, tensors: &[Stored], offset: Val<'k>, values: &[Val<'k>]) {

@@ -3,7 +3,9 @@
 use vulkhlo_core::ir::{CompId, WindowAxis};
 use vulkhlo_core::{Dim, Result};
 
-use super::schedule::{coordinates, each_step, each_task, in_chunks, most_iterations, offset, scratch_words, strides};
+use super::schedule::{
+    coordinates, each_step, each_task, in_chunks, load, most_iterations, offset, scratch_words, strides,
+};
 use crate::graph::dilated;
 use crate::kernel::{Builder, Ty, Val};
 use crate::kernels::emitter::{Emitter, Stored};
@@ -42,8 +44,8 @@ pub fn emit(
                 let candidate: Vec<_> =
                     window.iter().zip(&point).zip(coordinates(step, &overlaps)).map(nearby).collect();
                 let (at, exists) = locate(k, &candidate, &source.ty.dims);
-                let chose_me = exists & k.load(launch.slot(&choices), at).equals(me);
-                let more = launch.call(scatter, &[sum.get(), k.load(launch.slot(source), at)])[0];
+                let chose_me = exists & load(launch, &choices, at).equals(me);
+                let more = launch.call(scatter, &[sum.get(), load(launch, source, at)])[0];
                 sum.set(chose_me.select(more, sum.get()));
             });
             k.store(launch.slot(result), me, sum.get());
@@ -93,7 +95,7 @@ fn choose(
                     *position = (spread % spacing).equals(0).select(spread / spacing, NOTHING);
                 }
                 let (at, exists) = locate(k, &point, &operand.ty.dims);
-                let value = k.load(values, at);
+                let value = load(launch, operand, at);
                 let wins = exists & (choice.get().equals(NOTHING) | !launch.call(select, &[best.get(), value])[0]);
                 choice.set(wins.select(at, choice.get()));
                 best.set(wins.select(value, best.get()));

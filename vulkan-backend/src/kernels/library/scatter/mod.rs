@@ -8,7 +8,7 @@ use vulkhlo_core::ir::{BinaryOp, CompId, Element, Indexing};
 use vulkhlo_core::{Dim, Result};
 
 use super::schedule::{
-    Rows, Vars, coordinates, each_task, each_task_of_effort, in_chunks, load_each, most_iterations, offset,
+    Rows, Vars, coordinates, each_task, each_task_of_effort, in_chunks, load, load_each, most_iterations, offset,
     scratch_words, store_each, strides,
 };
 use super::sort::sort;
@@ -140,7 +140,7 @@ impl Scatter<'_> {
 
     /// The route of the update with these coordinates, and 0 along any other axes.
     fn route<'k>(&self, launch: &Launch<'k>, axes: &[Axis], point: &[Val<'k>]) -> Route<'k> {
-        self.route_by(launch, axes, point, |at| launch.k.load(launch.slot(self.indices), at))
+        self.route_by(launch, axes, point, |at| load(launch, self.indices, at))
     }
 
     /// [`route`](Self::route), with a way to load the index at an offset.

@@ -7,7 +7,9 @@ use super::{Axis, Route, Scatter, count, sizes};
 use crate::graph::{accumulator, identity, monoid};
 use crate::kernels::emitter::{Emitter, Grid};
 use crate::kernels::lanes::{Walk, workgroup_size};
-use crate::kernels::library::schedule::{coordinates, each_task, in_chunks, most_iterations, store_each};
+use crate::kernels::library::schedule::{
+    MOST_ADDRESSED, coordinates, each_task, in_chunks, load, most_iterations, store_each,
+};
 use crate::math;
 
 /// With fewer updates, the dispatches for copies cost more than they save.
@@ -53,7 +55,7 @@ impl Scatter<'_> {
                     let Route { update, target, is_inside } = self.route(launch, &self.axes, &point);
                     k.when(is_inside & number.lt(k.dim(&total)), || {
                         let at = copy[0] * k.dim(&stride) + target;
-                        k.store(slot, at, self.combine(launch, vec![k.load(slot, at)], update)[0]);
+                        k.store(slot, at, self.combine(launch, vec![load(launch, &copies, at)], update)[0]);
                     });
                 });
             })
@@ -63,7 +65,7 @@ impl Scatter<'_> {
             let (k, slot) = (launch.k, launch.slot(target));
             let all = k.var(k.load(slot, at[0]));
             k.for_range(0, COPIES, 1, |copy| {
-                let next = k.load(launch.slot(&copies), copy * k.dim(&stride) + at[0]);
+                let next = load(launch, &copies, copy * k.dim(&stride) + at[0]);
                 // An element that nothing reaches keeps its bits, though it be subnormal.
                 let bits = [next, math::constant(k, element, neutral.data())].map(|it| it.bitcast(it.ty().unsigned()));
                 all.set(bits[0].equals(bits[1]).select(all.get(), launch.call(self.combiner, &[all.get(), next])[0]));
@@ -81,7 +83,7 @@ impl Scatter<'_> {
             .filter(is_dense)
             .map(|axis| &axis.size)
             .filter(is_long)
-            .filter(|_| emitter.profile.addressed_loads)
+            .filter(|_| emitter.profile.addressed_loads && self.targets.len() <= MOST_ADDRESSED)
     }
 
     /// Each workgroup takes a few vectors of a row, and walks the serial axes.
