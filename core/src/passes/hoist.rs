@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-use super::batched::Batched;
-use super::counted::{counted_loop, is_invariant, state_index};
+use super::batched::{Batched, stacks};
+use super::counted::{CountedLoop, counted_loop, is_invariant, state_index};
 use super::graph::has_effects;
 use super::tree::{Tree, Value, leaves};
 use super::value::Val;
 use super::walk::{Pass, Scope, Site};
-use crate::ir::{CompId, Computation, Dim, Instr, InstrId, Module, Op};
+use crate::ir::{CompId, Computation, Instr, InstrId, Module, Op};
 use crate::{Error, Result};
 
 /// What is made from no more bytes than this costs less to make again than to fetch.
@@ -34,8 +34,8 @@ impl Hoist {
         for computation in &module.computations {
             for (id, instr) in computation.iter() {
                 if let Op::While { body, .. } = instr.op {
-                    let trips = counted_loop(module, computation, id).map(|counted| counted.trips());
-                    bodies.insert(body, Invariants::of(&module[body], trips, &effects));
+                    let counted = counted_loop(module, computation, id);
+                    bodies.insert(body, Invariants::of(&module[body], counted, &effects));
                 }
             }
             effects.push(computation.instrs.iter().any(|instr| has_effects(&instr.op, &effects)));
@@ -46,7 +46,7 @@ impl Hoist {
 }
 
 impl Invariants {
-    fn of(body: &Computation, trips: Option<Dim>, effects: &[bool]) -> Self {
+    fn of(body: &Computation, counted: Option<CountedLoop>, effects: &[bool]) -> Self {
         // `sources` is about how many bytes of memory a value is made from, and no more than it has.
         let (mut is_fixed, mut sources, mut pays) = (Vec::<bool>::new(), Vec::<i64>::new(), Vec::new());
         for (id, instr) in body.iter() {
@@ -65,12 +65,14 @@ impl Invariants {
             pays.push(works(&instr.op) && read > FEW_BYTES && (is_stored || own - own / 5 <= read));
         }
 
+        let mut stacks = counted.as_ref().map_or_else(Vec::new, |counted| stacks(body, counted));
         let (mut is_read_inside, mut hoisted) = (vec![false; body.instrs.len()], Vec::new());
         for (index, instr) in body.instrs.iter().enumerate().rev() {
             if is_fixed[index] && is_read_inside[index] && pays[index] {
                 hoisted.push((InstrId::new(index), None));
             } else if !is_fixed[index] || is_read_inside[index] {
-                let batched = trips.as_ref().and_then(|trips| Batched::recognize(body, instr, &is_fixed, trips));
+                let batched =
+                    counted.as_ref().and_then(|it| Batched::recognize(body, instr, &is_fixed, it, &mut stacks));
                 hoisted.extend(batched.map(|batched| (InstrId::new(index), Some(batched))));
                 instr.operands.iter().for_each(|operand| is_read_inside[operand.index()] = true);
             }
@@ -106,7 +108,14 @@ impl Pass for Hoist {
             && let Some(invariants) = self.bodies.get(&body)
         {
             let mut state: Vec<Value> = operands[0].leaves().into_iter().map(Value::from).collect();
-            state.extend(invariants.compute(scope, &scope.module[body], &operands[0])?);
+            for (value, (_, batched)) in
+                invariants.compute(scope, &scope.module[body], &operands[0])?.into_iter().zip(&invariants.hoisted)
+            {
+                if let Some(host) = batched.and_then(|batched| batched.host) {
+                    state[host] = value.leaves()[0].reshape(&state[host].leaves()[0].dims()).into();
+                }
+                state.push(value);
+            }
             scope.graph.set_origin(site.instr);
             return scope.copy(site.instr, &[Tree::Node(state.into())]);
         }
@@ -119,10 +128,13 @@ impl Pass for Hoist {
         let passed = |position: usize| Value::from(state.member(members + position));
         match hoisted.binary_search_by_key(&site.id, |it| it.0).map(|position| (position, hoisted[position].1)) {
             Ok((position, None)) => Ok(passed(position)),
-            Ok((position, Some(batched))) => match batched.part(state.member(members + position), &leaves(operands)) {
-                Some(part) => Ok(part.into()),
-                None => scope.copy(site.instr, operands),
-            },
+            Ok((position, Some(batched))) => {
+                let whole = state.member(batched.host.unwrap_or(members + position));
+                match batched.part(whole, &leaves(operands)) {
+                    Some(part) => Ok(part.reshape(&site.instr.ty.leaves()[0].dims).into()),
+                    None => scope.copy(site.instr, operands),
+                }
+            }
             Err(_) if site.id == body.root => {
                 Ok(Tree::Node(operands.iter().cloned().chain((0..hoisted.len()).map(passed)).collect()))
             }

@@ -81,3 +81,43 @@ fn a_product_with_the_state_or_of_part_of_a_slice_stays() {
     );
     check(&part, &[("dot", 1)]);
 }
+
+/// A loop that stacks its states in `ys`, with these indices for reading and writing, and this line for `h`.
+fn stacking(read_at: &str, write_at: &str, carry: &str) -> Module {
+    let state = "(s32[], f32[4,6], f32[6,6], f32[11,4,6], f32[11,4,6])";
+    read(&format!(
+        "more {{ s = {state} parameter(0)  i = get-tuple-element(s), index=0
+            n = s32[] constant(11)  c = compare(i, n), direction=LT }}
+         step {{ s = {state} parameter(0)  i = get-tuple-element(s), index=0  old = get-tuple-element(s), index=1
+            w = get-tuple-element(s), index=2  xs = get-tuple-element(s), index=3  ys = get-tuple-element(s), index=4
+            z = s32[] constant(0)  one = s32[] constant(1)  j = add(i, one)
+            slice = dynamic-slice(xs, {read_at}, z, z), dynamic_slice_sizes={{1,4,6}}  x = f32[4,6] reshape(slice)
+            p = dot(x, w), {BY_ROWS}  y = subtract(p, old)  row = f32[1,4,6] reshape(y)
+            next = dynamic-update-slice(ys, row, {write_at}, z, z)
+            {carry}
+            t = {state} tuple(j, h, w, xs, next) }}
+         main {{ h = f32[4,6] parameter(0)  w = f32[6,6] parameter(1)  xs = f32[11,4,6] parameter(2)
+            ys = f32[11,4,6] parameter(3)  i = s32[] constant(0)  s = {state} tuple(i, h, w, xs, ys)
+            last = {state} while(s), condition=more, body=step
+            a = get-tuple-element(last), index=1  b = get-tuple-element(last), index=4
+            both = (f32[4,6], f32[11,4,6]) tuple(a, b) }}"
+    ))
+}
+
+#[test]
+fn the_whole_product_waits_in_the_stack_that_replaces_it_if_nothing_can_tell() {
+    let peek = |of: &str| format!("e = slice({of}), slice={{[10:11], [0:4], [0:6]}}  h = f32[4,6] reshape(e)");
+    let cases = [
+        (stacking("i", "i", "h = negate(y)"), 1),
+        (stacking("j", "i", "h = negate(y)"), 2),
+        (stacking("i", "j", "h = negate(y)"), 2),
+        (stacking("i", "i", &peek("ys")), 2),
+        (stacking("i", "i", &peek("next")), 2),
+    ];
+    for (module, stacks) in cases {
+        let (simple, inputs) = (passes::simplify(&module).unwrap(), random_inputs(&module));
+        assert_eq!(run(&simple, &inputs), run(&module, &inputs), "{simple}");
+        let looped = simple.entry().instrs.iter().find(|instr| matches!(instr.op, Op::While { .. })).unwrap();
+        assert_eq!(looped.ty.leaves().iter().filter(|ty| ty.rank() == 3).count(), stacks, "{simple}");
+    }
+}
