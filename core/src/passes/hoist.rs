@@ -108,9 +108,8 @@ impl Pass for Hoist {
             && let Some(invariants) = self.bodies.get(&body)
         {
             let mut state: Vec<Value> = operands[0].leaves().into_iter().map(Value::from).collect();
-            for (value, (_, batched)) in
-                invariants.compute(scope, &scope.module[body], &operands[0])?.into_iter().zip(&invariants.hoisted)
-            {
+            let values = invariants.compute(scope, &scope.module[body], &operands[0])?;
+            for (value, (_, batched)) in values.into_iter().zip(&invariants.hoisted) {
                 if let Some(host) = batched.and_then(|batched| batched.host) {
                     state[host] = value.leaves()[0].reshape(&state[host].leaves()[0].dims()).into();
                 }

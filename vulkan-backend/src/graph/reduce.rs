@@ -137,19 +137,13 @@ impl Importer<'_> {
             let must = self.profile.max_loop_iterations.is_some() || rows.at_most(1);
             return must.then(|| (length.ceil_div(LONGEST_ROW), length.minimum(LONGEST_ROW)));
         };
+        // A CPU fetches ahead in only a few rows. Loads that are made lane by lane wait for every miss, and even whole
+        // vectors do where they come from beyond the caches.
+        let waits = || !self.profile.addressed_loads || (Dim::from(512).at_most(rows) && self.outgrows_caches());
         let (longest, piece) = match (is_strided, self.profile.is_cpu) {
             // A GPU needs more invocations than there are rows.
             (true, false) if rows.at_most(8192) => (256, 64),
-            // Loads that are made lane by lane wait for every miss, and a CPU fetches ahead in only a few rows.
-            (true, true) if !self.profile.addressed_loads && Dim::from(1 << 18).at_most(rows * length) => (128, 16),
-            // From beyond the caches, even whole vectors come faster if a few rows are read from end to end.
-            (true, true)
-                if Dim::from(512).at_most(rows)
-                    && Dim::from(1 << 18).at_most(rows * length)
-                    && self.outgrows_caches() =>
-            {
-                (128, 32)
-            }
+            (true, true) if Dim::from(1 << 18).at_most(rows * length) && waits() => (128, 32),
             _ => (LONGEST_ROW, LONGEST_ROW / 4),
         };
         (length > longest).then(|| (Dim::from(length).ceil_div(piece), piece.into()))

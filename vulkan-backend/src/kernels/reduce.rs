@@ -100,8 +100,12 @@ fn schedule(emitter: &Emitter, fused: &Fused, rows: &Dim, length: &Dim) -> (Walk
             Walk::new(profile, length, width, (2 * unroll / together).clamp(1, unroll)),
         );
     }
+    // Where each load is slow, a factor that all lanes share should serve more of them.
+    let shares_more =
+        profile.is_cpu && !profile.addressed_loads && across == 0 && (17..=32).contains(&size) && cost + row_cost <= 4;
     // On a CPU, wide steps read whole cache lines of each row; they are worth their code only for long columns.
     let most = match (across == 0 && size >= 16, profile.is_cpu) {
+        (true, true) if shares_more => 2 * RUN,
         (true, true) if size <= 32 => RUN,
         (true, true) => {
             (192 / (cost as u32 + 8)).min(400 / (row_cost as u32 + 1)).clamp(1, 16).min(vectors(count) as u32 / 2)
@@ -111,7 +115,13 @@ fn schedule(emitter: &Emitter, fused: &Fused, rows: &Dim, length: &Dim) -> (Walk
     };
     let walk = Walk::new(profile, rows, width, most);
     let is_window = length.at_most(9) && cost <= 16;
-    let unroll = if is_window { 9 } else { (unroll * 2 / walk.unroll).clamp(1, unroll) };
+    let unroll = if is_window {
+        9
+    } else if shares_more {
+        unroll
+    } else {
+        (unroll * 2 / walk.unroll).clamp(1, unroll)
+    };
     (walk, Walk::new(profile, length, 1, unroll))
 }
 

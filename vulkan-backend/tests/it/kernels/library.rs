@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use vulkhlo_core::Dim;
-use vulkhlo_core::ir::{Builder, Op, TensorType, WindowAxis};
+use vulkhlo_core::ir::{Builder, Indexing, Op, TensorType, WindowAxis};
 use vulkhlo_vulkan::{Device, Element, Executable, ForcedProfile, Module, Tensor};
 
 use super::{ANDROID, NATIVE, binary, check, check_at, execute, open, parse};
@@ -96,6 +96,24 @@ fn colliding_updates_are_combined_in_order() {
         );
         check(&all_devices(), &text);
     }
+}
+
+#[test]
+fn long_rows_scatter_into_a_table_of_any_height() {
+    let indexing = Box::new(Indexing {
+        window_axes: vec![1],
+        collapsed_axes: vec![0],
+        index_map: vec![0],
+        operand_batching_axes: Vec::new(),
+        indices_batching_axes: Vec::new(),
+        index_vector_axis: 1,
+        indices_are_sorted: false,
+        unique_indices: false,
+    });
+    let table = TensorType::new(Element::F32, [Dim::symbol("n"), Dim::from(1001)]);
+    let types = [table, TensorType::new(Element::S32, [30]), TensorType::new(Element::F32, [30, 1001])];
+    let module = applying(&binary("sum", "f32", "add(a, b)"), |combiner| Op::Scatter { indexing, combiner }, &types);
+    check_at(&[&NATIVE], &module, &[0, 1, 7]);
 }
 
 #[test]

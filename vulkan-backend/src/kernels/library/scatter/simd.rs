@@ -6,7 +6,7 @@ use vulkhlo_core::{Dim, Result};
 use super::{Axis, Route, Scatter, count, sizes};
 use crate::graph::{accumulator, identity, monoid};
 use crate::kernels::emitter::{Emitter, Grid};
-use crate::kernels::lanes::{Walk, workgroup_size};
+use crate::kernels::lanes::{Lanes, Walk, workgroup_size};
 use crate::kernels::library::schedule::{
     MOST_ADDRESSED, coordinates, each_task, in_chunks, load, most_iterations, store_each,
 };
@@ -102,20 +102,18 @@ impl Scatter<'_> {
                     let point = [&outer[..], &coordinates(turn, &sizes(serial))].concat();
                     let index = |at| k.load_uniform(launch.slot(self.indices), at, 0);
                     let route = self.route_by(launch, &[others, serial].concat(), &point, index);
-                    // Loads by address are made even where no lane is active.
-                    let target = route.is_inside.select(route.target, 0);
-                    let new: Vec<_> = vectors
-                        .iter()
-                        .map(|lanes| {
-                            let first = indices.value(&(indices.expand(&lanes.index) + &(&indices.lane() * -1)));
-                            let places = self.targets.iter().map(|it| (it, target));
-                            let places = places.chain(self.updates.iter().map(|it| (it, route.update)));
-                            let loaded = places.map(|(stored, row)| k.load_lanes(launch.slot(stored), row + first, 0));
-                            launch.call(self.combiner, &loaded.collect::<Vec<_>>())
-                        })
-                        .collect();
+                    let combined = |lanes: &Lanes| {
+                        let first = indices.value(&(indices.expand(&lanes.index) + &(&indices.lane() * -1)));
+                        // Loads by address are not checked, and the targets may even be empty.
+                        let old = route.is_inside.select(route.target + first, 0);
+                        let places = self.targets.iter().map(|it| (it, old));
+                        let places = places.chain(self.updates.iter().map(|it| (it, route.update + first)));
+                        let loaded = places.map(|(stored, at)| k.load_lanes(launch.slot(stored), at, 0));
+                        launch.call(self.combiner, &loaded.collect::<Vec<_>>())
+                    };
+                    let new: Vec<_> = vectors.iter().map(combined).collect();
                     for (lanes, new) in vectors.iter().zip(new) {
-                        let at = target + indices.value(&lanes.index);
+                        let at = route.target + indices.value(&lanes.index);
                         k.when(route.is_inside & lanes.valid, || store_each(launch, self.targets, at, &new));
                     }
                 });
