@@ -2,6 +2,7 @@
 //! can take slices of one large product instead. Each sum has the terms that it had.
 
 use super::counted::{CountedLoop, state_index};
+use super::liveness::count_users;
 use super::value::Val;
 use crate::ir::{Computation, Dim, Instr, InstrId, Op};
 
@@ -87,8 +88,7 @@ pub(super) fn stacks(body: &Computation, counted: &CountedLoop) -> Vec<usize> {
     let mut reads = vec![0; results.len()];
     let operands = body.instrs.iter().flat_map(|instr| &instr.operands);
     operands.filter_map(|&operand| state_index(body, operand)).for_each(|member| reads[member] += 1);
-    let mut users = vec![0; body.instrs.len()];
-    body.instrs.iter().flat_map(|instr| &instr.operands).for_each(|operand| users[operand.index()] += 1);
+    let users = count_users(body);
 
     let is_stack = |&member: &usize| {
         let next = &body[results[member]];

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::graph::has_effects;
-use crate::ir::{CompId, Instr, InstrId, Module, Op};
+use crate::ir::{CompId, Computation, Instr, InstrId, Module, Op};
 
 /// An instruction's result: a member of a flat tuple, or 0 for a tensor.
 type Slot = (CompId, InstrId, usize);
@@ -54,6 +54,13 @@ impl Liveness {
     pub fn is_live(&self, slot: Slot) -> bool {
         self.slots.contains(&slot)
     }
+}
+
+/// For each instruction, how often it is an operand.
+pub(super) fn count_users(computation: &Computation) -> Vec<usize> {
+    let mut users = vec![0; computation.instrs.len()];
+    computation.instrs.iter().flat_map(|instr| &instr.operands).for_each(|id| users[id.index()] += 1);
+    users
 }
 
 /// For an op on several tensors at once, the result that an operand belongs to. A scatter's indices belong to all.

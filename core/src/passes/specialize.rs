@@ -1,6 +1,7 @@
 //! Rewrites that need a flat module: they look into a callee, or count an instruction's users.
 
 use super::counted::{as_size, is_invariant, recognize};
+use super::liveness::count_users;
 use super::rules::absorb_transpose;
 use super::tree::Value;
 use super::walk::{Pass, Scope, Site, is_elementwise, is_scalar_code};
@@ -21,12 +22,7 @@ pub(super) struct Specialize {
 
 impl Specialize {
     pub fn new(module: &Module) -> Self {
-        let count = |computation: &Computation| {
-            let mut users = vec![0; computation.instrs.len()];
-            computation.instrs.iter().flat_map(|instr| &instr.operands).for_each(|id| users[id.index()] += 1);
-            users
-        };
-        Self { users: module.computations.iter().map(count).collect() }
+        Self { users: module.computations.iter().map(count_users).collect() }
     }
 
     /// Whether this instruction alone reads its operand, which is a contraction.

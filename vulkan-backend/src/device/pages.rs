@@ -1,7 +1,7 @@
 //! Memory of our own, for a driver on the host's processor to import.
 //!
-//! Lavapipe would take it from a file, in small pages. With huge ones, walking down a matrix's columns no longer
-//! misses the TLB at every row, and the system has nothing to write back.
+//! Lavapipe would take it from a file, in small pages. Huge ones take fewer entries of the TLB, and the system has
+//! nothing to write back.
 
 use std::io;
 

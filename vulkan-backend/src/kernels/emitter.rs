@@ -24,6 +24,11 @@ pub struct Stored {
 }
 
 impl Stored {
+    /// The offset of the last element, or 0 if there is none.
+    pub fn last(&self) -> Dim {
+        self.ty.count().maximum(1) - 1
+    }
+
     /// The same bytes under another type of their size.
     pub fn retyped(&self, ty: &TensorType) -> Self {
         Self { view: self.view.clone(), ty: ty.clone() }

@@ -127,7 +127,7 @@ impl<'a, 'k> Values<'a, 'k> {
 
     pub fn load(&self, stored: &Stored, offset: &Index, reach: Reach) -> Val<'k> {
         let (k, indices, slot) = (self.launch.k, &self.launch.indices, self.launch.slot(stored));
-        let last = || k.dim(&(stored.ty.count().maximum(1) - 1));
+        let last = || k.dim(&stored.last());
         let spread = indices.spread(offset);
         self.gathers.set(self.gathers.get() + usize::from(matches!(spread, Spread::Strided(..) | Spread::Scattered)));
         let by_address = k.loads_lanes();

@@ -156,7 +156,7 @@ pub fn load<'k>(launch: &Launch<'k>, tensor: &Stored, offset: Val<'k>) -> Val<'k
 pub fn load_each<'k>(launch: &Launch<'k>, tensors: &[Stored], offset: Val<'k>) -> Vec<Val<'k>> {
     let k = launch.k;
     let load = |tensor: &Stored| match k.loads_lanes() && tensors.len() <= MOST_ADDRESSED {
-        true => k.load_scattered(launch.slot(tensor), offset, k.dim(&(tensor.ty.count().maximum(1) - 1))),
+        true => k.load_scattered(launch.slot(tensor), offset, k.dim(&tensor.last())),
         false => k.load(launch.slot(tensor), offset),
     };
     tensors.iter().map(load).collect()

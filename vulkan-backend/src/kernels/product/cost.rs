@@ -60,6 +60,8 @@ impl Costs {
             has_runs: !profile.addressed_loads,
             shuffle: None,
         };
+        // Beside loads that are made lane by lane, caches and the ends of turns count for little.
+        let by_lane = Self { distant: [0.0; 2], turn: [4.0, 0.25], ..simd };
         if profile.addressed_loads {
             // Longer code is faster, and slower to compile.
             let longest_body = match typical(&problem.flops().floor_div(1 << 20)) {
@@ -76,8 +78,6 @@ impl Costs {
                 multiply_add: 3.0,
                 uniform: 200.0,
                 vector: 200.0,
-                distant: [0.0; 2],
-                turn: [4.0, 0.25],
                 gather: 220.0,
                 store: 100.0,
                 has_runs: false,
@@ -86,7 +86,7 @@ impl Costs {
                     && profile.subgroup_size == Some(8)
                     && profile.subgroup_arithmetic)
                     .then_some(4.0),
-                ..simd
+                ..by_lane
             }
         } else {
             Self {
@@ -95,11 +95,9 @@ impl Costs {
                 multiply_add: 1.5,
                 uniform: 20.0,
                 vector: 25.0,
-                distant: [0.0; 2],
-                turn: [4.0, 0.25],
                 gather: 30.0,
                 store: 30.0,
-                ..simd
+                ..by_lane
             }
         }
     }

@@ -149,31 +149,22 @@ impl Problem<'_> {
         // An epilogue often reads a bias, whose loads are whole vectors only within a row.
         let dims = self.fused.graph[self.node].dims();
         let length = dims.last().filter(|last| few.is_some() && Dim::from(64).at_most(*last)).unwrap_or(count);
-        map::walk(
-            emitter,
-            "sum of parts",
-            &[count.floor_div(length.maximum(1)), length.clone()],
-            cost,
-            |launch, places| {
-                let sums: Vec<_> = places.iter().map(|_| launch.k.var(self.zero(launch))).collect();
-                let add = |part: Index| {
-                    for (at, sum) in places.iter().zip(&sums) {
-                        let term =
-                            Values::new(launch, self.fused, &[]).load(partials, &(&part * count + &at.index), at.reach);
-                        sum.set(launch.apply(
-                            &Op::Binary(BinaryOp::Add),
-                            &[self.element; 2],
-                            self.element,
-                            &[sum.get(), term],
-                        ));
-                    }
-                };
-                match few {
-                    Some(parts) => (0..parts).map(Index::from).for_each(add),
-                    None => for_each(launch, &self.parts, add),
+        let shape = [count.floor_div(length.maximum(1)), length.clone()];
+        map::walk(emitter, "sum of parts", &shape, cost, |launch, places| {
+            let sums: Vec<_> = places.iter().map(|_| launch.k.var(self.zero(launch))).collect();
+            let add = |part: Index| {
+                for (at, sum) in places.iter().zip(&sums) {
+                    let term =
+                        Values::new(launch, self.fused, &[]).load(partials, &(&part * count + &at.index), at.reach);
+                    let terms = [sum.get(), term];
+                    sum.set(launch.apply(&Op::Binary(BinaryOp::Add), &[self.element; 2], self.element, &terms));
                 }
-                self.finish(launch, places, &sums.iter().map(|sum| sum.get()).collect::<Vec<_>>());
-            },
-        )
+            };
+            match few {
+                Some(parts) => (0..parts).map(Index::from).for_each(add),
+                None => for_each(launch, &self.parts, add),
+            }
+            self.finish(launch, places, &sums.iter().map(|sum| sum.get()).collect::<Vec<_>>());
+        })
     }
 }
