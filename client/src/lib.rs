@@ -22,7 +22,7 @@ pub use signature::{Parameter, Signature};
 pub use vulkhlo_core::{
     ArrayElement, ArrayShape, Bf16, Compiler, Dim, ElementType, Error, ErrorKind, F8E4M3FN, F8E5M2, F8E8M0FNU, F16,
     FromRawBytes, HloModuleProto, Literal, NativeType, Operand, PrimitiveType, RandomAlgorithm, Result, Shape, Span,
-    Symbol, SymbolValues, Window, XlaBuilder, XlaComputation, XlaOp, bf16, f16, limits,
+    Symbol, SymbolValues, Window, XlaBuilder, XlaComputation, XlaOp, bf16, f16, gguf, limits,
 };
 pub use vulkhlo_vulkan::{
     DeviceMemSchema, DeviceOptions, DeviceResolvedMemSchema, DeviceSessionHandler, Feature, ForcedProfile, Plan,

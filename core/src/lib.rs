@@ -12,6 +12,8 @@ mod expand;
 #[cfg(feature = "tensor-files")]
 #[doc(hidden)]
 pub mod files;
+#[cfg(feature = "tensor-files")]
+pub mod gguf;
 #[doc(hidden)]
 pub mod hlo;
 #[doc(hidden)]
@@ -19,6 +21,8 @@ pub mod interpreter;
 #[doc(hidden)]
 pub mod ir;
 pub mod limits;
+#[doc(hidden)]
+pub mod mapped;
 #[doc(hidden)]
 pub mod passes;
 #[doc(hidden)]

@@ -5,6 +5,7 @@ mod builder;
 mod command;
 mod ergonomics;
 mod execution;
+mod gguf;
 mod gradients;
 #[cfg(feature = "cli")]
 mod modules;

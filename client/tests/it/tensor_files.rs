@@ -28,7 +28,7 @@ fn safetensors(header: &str, data: &[u8]) -> Vec<u8> {
     [&(header.len() as u64).to_le_bytes(), header.as_bytes(), data].concat()
 }
 
-fn read(bytes: &[u8]) -> Result<Vec<Literal>> {
+pub fn read(bytes: &[u8]) -> Result<Vec<Literal>> {
     let mut file = TensorFile::from_bytes(bytes.to_vec(), Path::new("sample"))?;
     (0..file.keys().len()).map(|index| file.read(index, None).map(Literal::from)).collect()
 }
@@ -141,7 +141,7 @@ fn shards_are_found_through_their_index() -> Result<()> {
 }
 
 /// No damaged file gives more data than deflate can hold in its size.
-fn mutate(samples: &[Vec<u8>]) {
+pub fn mutate(samples: &[Vec<u8>]) {
     vulkhlo_fuzz::run(samples, 3000, |bytes| {
         read(bytes).map(|literals| assert!(literals.iter().all(|literal| literal.size_bytes() <= 1032 * bytes.len())))
     });

@@ -1,4 +1,4 @@
-//! Tensors in files: NumPy's `.npy` and `.npz`, and safetensors, whole or in shards.
+//! Tensors in files: NumPy's `.npy` and `.npz`, safetensors, whole or in shards, and GGUF.
 //!
 //! A file's format is told from its content. Tensors are read one at a time, straight into their memory, and a
 //! header is believed only as far as the file is long enough to hold what it announces.
@@ -8,10 +8,11 @@ mod npz;
 mod safetensors;
 
 use std::fs::File;
-use std::io::{BufReader, Cursor, Read, Seek};
+use std::io::{BufRead, BufReader, Cursor, Read, Seek};
 use std::path::Path;
 
 use crate::atomic_file::write_atomically;
+use crate::gguf::{self, GgufFile};
 use crate::ir::{Element, Tensor};
 use crate::{Error, Result};
 
@@ -35,6 +36,7 @@ enum Reader {
     Npy { source: Box<dyn Source>, length: u64 },
     Npz(npz::Archive),
     Safetensors(safetensors::Shards),
+    Gguf(GgufFile),
 }
 
 impl TensorFile {
@@ -43,22 +45,33 @@ impl TensorFile {
         let open = || {
             let path = if path.is_dir() { safetensors::find_in_folder(path)? } else { path.to_owned() };
             let mut file = File::open(&path)?;
-            let source: Box<dyn Source> = if file.stream_position().is_ok() {
-                Box::new(BufReader::new(file))
-            } else {
+            if file.stream_position().is_err() {
                 let mut piped = Vec::new();
                 file.read_to_end(&mut piped)?;
-                Box::new(Cursor::new(piped))
-            };
-            Self::from_source(source, &path)
+                return Self::from_bytes(piped, &path);
+            }
+            let mut source = BufReader::new(file);
+            if source.fill_buf()?.starts_with(gguf::MAGIC) {
+                return Ok(Self::from_gguf(GgufFile::open(&path)?, &path));
+            }
+            Self::from_source(Box::new(source), &path)
         };
         open().map_err(|error| error.in_file(&path.display().to_string()))
     }
 
     /// Reads a file that is already in memory. `path` names it in messages, and says where its shards are.
     pub fn from_bytes(bytes: Vec<u8>, path: &Path) -> Result<Self> {
-        Self::from_source(Box::new(Cursor::new(bytes)), path)
-            .map_err(|error| error.in_file(&path.display().to_string()))
+        if bytes.starts_with(gguf::MAGIC) {
+            GgufFile::parse(bytes.into(), path).map(|file| Self::from_gguf(file, path))
+        } else {
+            Self::from_source(Box::new(Cursor::new(bytes)), path)
+        }
+        .map_err(|error| error.in_file(&path.display().to_string()))
+    }
+
+    fn from_gguf(file: GgufFile, path: &Path) -> Self {
+        let keys = file.tensors().iter().map(|tensor| tensor.name().into()).collect();
+        Self { name: path.display().to_string(), keys, reader: Reader::Gguf(file) }
     }
 
     fn from_source(mut source: Box<dyn Source>, path: &Path) -> Result<Self> {
@@ -81,7 +94,11 @@ impl TensorFile {
             let shards = safetensors::Shards::from_index(source, path.parent().unwrap_or(Path::new("")))?;
             (shards.keys(), Reader::Safetensors(shards))
         } else {
-            return Err(unknown_format(&start));
+            return Err(unknown_format(
+                &start,
+                ".npy, .npz, .safetensors or .gguf",
+                "save the arrays with `numpy.savez`",
+            ));
         };
         Ok(Self { name: path.display().to_string(), keys, reader })
     }
@@ -107,6 +124,10 @@ impl TensorFile {
             }
             Reader::Npz(archive) => archive.read(index, expected).map_err(about_key),
             Reader::Safetensors(shards) => shards.read(index).map_err(about_key),
+            Reader::Gguf(file) => {
+                let tensor = &file.tensors()[index];
+                Tensor::from_slice(tensor.stored_type().into(), tensor.stored_dims(), tensor.data()).map_err(about_key)
+            }
         }
         .map_err(|error| error.in_file(&self.name))
     }
@@ -117,26 +138,31 @@ impl TensorFile {
         index: usize,
         take: impl FnOnce(Element, &[usize], &mut dyn Read) -> Result<T>,
     ) -> Option<Result<T>> {
+        let about = |error: Error| error.about(format_args!("{:?}", self.keys[index])).in_file(&self.name);
+        if let Reader::Gguf(file) = &self.reader {
+            let tensor = Some(&file.tensors()[index]).filter(|tensor| !tensor.data().is_empty())?;
+            return Some(take(tensor.stored_type().into(), &tensor.stored_dims(), &mut tensor.data()).map_err(about));
+        }
         let Reader::Safetensors(shards) = &mut self.reader else { return None };
         let (element, dims, source) = shards.seek(index).ok()?;
         let is_plain = element != Element::Pred && dims.len() <= MAX_RANK && !dims.contains(&0);
-        let about = |error: Error| error.about(format_args!("{:?}", self.keys[index])).in_file(&self.name);
         is_plain.then(|| take(element, dims, source).map_err(about))
     }
 }
 
-fn unknown_format(start: &[u8]) -> Error {
+/// Says what a file that starts so is instead of one of `formats`, which `how_to_make` gives.
+pub(crate) fn unknown_format(start: &[u8], formats: &str, how_to_make: &str) -> Error {
     let (what, help) = match start {
-        [] => ("the file is empty", "save the arrays with `numpy.savez`"),
-        [0x80, 2..=5, ..] => ("this is a Python pickle", "load it in Python, and save the arrays with `numpy.savez`"),
-        [0x1f, 0x8b, ..] => ("the file is compressed with gzip", "unpack it, or save it with `numpy.savez_compressed`"),
+        [] => ("the file is empty", how_to_make),
+        [0x80, 2..=5, ..] => ("this is a Python pickle", &*format!("load it in Python, and {how_to_make}")),
+        [0x1f, 0x8b, ..] => ("the file is compressed with gzip", "unpack it"),
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0xef, 0xbb, 0xbf, ..] => {
             ("the file was saved as text, which damages binary data", "copy it as a file, not through a shell's `>`")
         }
         _ if start.starts_with(b"version https://git-lfs") => {
             ("this is a Git LFS pointer, not the data", "run `git lfs pull`")
         }
-        _ => ("this is not a .npy, .npz or .safetensors file", "save the arrays with `numpy.savez`"),
+        _ => (&*format!("this is not a {formats} file"), how_to_make),
     };
     Error::invalid(what).help(help)
 }

@@ -1,21 +1,11 @@
 //! Maps a model's file, and the files of its weights.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::path::{Component, Path, PathBuf};
 
+pub use vulkhlo_core::mapped::map;
 use vulkhlo_core::{Error, ErrorKind, Result};
 use vulkhlo_proto::prost::bytes::Bytes;
-
-/// The bytes of a file, which stay on disk. A pipe is read.
-#[allow(unsafe_code)]
-pub fn map(path: &Path) -> std::io::Result<Bytes> {
-    if !path.metadata()?.is_file() {
-        return std::fs::read(path).map(Bytes::from);
-    }
-    // SAFETY: the map is only read, and `Model::from_file` asks that its files do not change while it lives.
-    unsafe { memmap2::Mmap::map(&File::open(path)?) }.map(Bytes::from_owner)
-}
 
 /// The files that a model's weights may be in.
 pub struct ExternalFiles<'a> {

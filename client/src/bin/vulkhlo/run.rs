@@ -17,7 +17,7 @@ pub struct Run {
     /// HLO (text, proto or text proto), StableHLO (text, bytecode or jax.export's form) or an ONNX model
     module: PathBuf,
 
-    /// An .npz, .npy or .safetensors file; may be repeated. arr_0, arr_1, ... bind by position, other keys by name
+    /// An .npz, .npy, .safetensors or .gguf file; may be repeated. arr_0, arr_1, ... bind by position, other keys by name
     #[arg(long, short, value_name = "FILE")]
     inputs: Vec<PathBuf>,
 
