@@ -1,23 +1,18 @@
-//! Sampling tokens, and streaming their text.
+//! Generating tokens, and streaming their text.
 
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use tokenizers::Tokenizer;
-
 use crate::Result;
 use crate::decoder::Decoder;
+use crate::sampler::{Sampler, Sampling};
+use crate::tokenizer::Tokenizer;
 
 /// How to choose and show tokens.
 #[derive(clap::Args)]
-pub struct Sampling {
-    /// How freely to sample; 0 always takes the likeliest token
-    #[arg(long, default_value_t = 0.0)]
-    temperature: f32,
-
-    /// The seed of the sampling
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
+pub struct Generation {
+    #[command(flatten)]
+    pub sampling: Sampling,
 
     /// Print the generated tokens' numbers, and not the text
     #[arg(long)]
@@ -25,63 +20,63 @@ pub struct Sampling {
 
     /// First print each kernel's time in reading the prompt
     #[arg(long)]
-    profile: bool,
+    pub profile: bool,
 }
 
-impl Sampling {
-    /// Prints up to `count` tokens that follow `prompt`, ending after one of `stops`, and then the speed.
-    pub fn generate(
-        &self,
-        decoder: &mut Decoder,
-        tokenizer: &Tokenizer,
-        prompt: &[u32],
-        count: usize,
-        stops: &[u32],
-    ) -> Result<()> {
-        if self.profile {
-            eprintln!("{}", decoder.profile(prompt)?);
+/// A model that continues texts.
+pub struct Generator<'a> {
+    options: &'a Generation,
+    decoder: Decoder<'a>,
+    sampler: Sampler,
+    tokenizer: &'a Tokenizer,
+}
+
+impl<'a> Generator<'a> {
+    pub fn new(options: &'a Generation, mut decoder: Decoder<'a>, tokenizer: &'a Tokenizer) -> Result<Self> {
+        decoder.warm_up()?;
+        let sampler = Sampler::new(decoder.client(), &options.sampling, decoder.vocabulary())?;
+        Ok(Self { options, decoder, sampler, tokenizer })
+    }
+
+    /// Prints up to `count` tokens that follow `prompt`, ending after one of `stops`, and then the speed. Gives their
+    /// text. As far as the prompt starts with what the model has read before, it is not read again.
+    pub fn generate(&mut self, prompt: &[u32], count: usize, stops: &[u32]) -> Result<String> {
+        let Self { options, decoder, sampler, tokenizer } = self;
+        let unread = decoder.rewind_to(prompt);
+        if unread.len() > decoder.room() {
+            return Err(format!("the text has {} tokens, which is more than --context", prompt.len()).into());
         }
-        let (mut text, mut random) = (tokenizer.decode_stream(true), fastrand::Rng::with_seed(self.seed));
+        if options.profile {
+            eprintln!("{}", decoder.profile(unread)?);
+        }
+        let (mut stream, mut text) = (tokenizer.stream(), String::new());
         let (mut last, mut times) = (None, Vec::new());
-        while times.len() < count && !last.is_some_and(|last| stops.contains(&last)) {
+        let has_ended = |last: Option<u32>| last.is_some_and(|last| stops.contains(&last));
+        while times.len() < count && decoder.room() > 0 && !has_ended(last) {
             let start = Instant::now();
-            let logits = decoder.read(last.as_ref().map_or(prompt, std::slice::from_ref))?;
-            if logits.iter().any(|logit| !logit.is_finite()) {
-                return Err("the logits are not finite: a model that overflows f16 needs bf16 or f32".into());
-            }
-            let token = *last.insert(sample(&logits, self.temperature, &mut random));
+            let logits = decoder.read(last.as_ref().map_or(unread, std::slice::from_ref))?;
+            let token = *last.insert(sampler.sample(&logits)?);
             times.push(start.elapsed());
-            show(&if self.ids { format!("{token} ") } else { text.step(token)?.unwrap_or_default() })?;
+            let piece = if has_ended(last) { String::new() } else { stream(token)? };
+            text += &piece;
+            show(&if options.ids { format!("{token} ") } else { piece })?;
         }
         show("\n")?;
 
-        if let [first, later @ ..] = &times[..] {
-            report("Prompt", prompt.len(), *first);
-            report("Generation", later.len(), later.iter().sum());
+        if !has_ended(last) {
+            eprintln!("Stopped by {}", if times.len() < count { "--context" } else { "--tokens" });
         }
-        Ok(())
+        if let [first, later @ ..] = &times[..] {
+            eprint!("{}{}", rate("Prompt", unread.len(), *first), rate("Generation", later.len(), later.iter().sum()));
+        }
+        Ok(text)
     }
 }
 
-/// The room that a prompt and `count` more tokens need, if a model with `limit` positions has it.
-pub fn context(prompt: &[u32], count: usize, limit: usize) -> Result<usize> {
-    match prompt.len().saturating_add(count) {
-        context if context <= limit => Ok(context),
-        context => Err(format!("the prompt and --tokens come to {context} tokens, but the model takes {limit}").into()),
-    }
-}
-
-/// Draws a token. Adding Gumbel noise and taking the greatest is the same as drawing from the softmax.
-fn sample(logits: &[f32], temperature: f32, random: &mut fastrand::Rng) -> u32 {
-    let mut noise = || if temperature > 0.0 { -temperature * (-random.f32().ln()).ln() } else { 0.0 };
-    let scores = (0..).zip(logits).map(|(token, logit)| (token, logit + noise()));
-    scores.reduce(|best, next| if next.1 > best.1 { next } else { best }).map_or(0, |(token, _)| token)
-}
-
-fn report(phase: &str, tokens: usize, time: Duration) {
-    if tokens > 0 {
-        eprintln!("{phase}: {tokens} tokens in {time:.2?}, {:.1} a second", tokens as f64 / time.as_secs_f64());
-    }
+/// A line with the tokens a second of a phase, if it had any.
+pub fn rate(phase: &str, tokens: usize, time: Duration) -> String {
+    let rate = tokens as f64 / time.as_secs_f64();
+    if tokens == 0 { String::new() } else { format!("{phase}: {tokens} tokens in {time:.2?}, {rate:.2} a second\n") }
 }
 
 /// Prints text at once.

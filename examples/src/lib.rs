@@ -4,6 +4,9 @@ pub mod decoder;
 pub mod download;
 pub mod generate;
 pub mod llama;
+pub mod metadata;
+pub mod sampler;
+pub mod tokenizer;
 pub mod weights;
 
 use std::process::ExitCode;

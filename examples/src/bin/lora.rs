@@ -10,8 +10,10 @@ use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
 use vulkhlo::nn::{self, Init, Mode, Optimizer, Schedule, Scope, Trainer, TrainerOptions, Variables};
 use vulkhlo::{ElementType, Literal, PjRtClient, XlaOp};
+use vulkhlo_examples::decoder::project;
 use vulkhlo_examples::download::{fetch_checkpoint, fetch_json, fetch_tokenizer};
-use vulkhlo_examples::llama::{Config, Llama, Parts, project};
+use vulkhlo_examples::llama::{Config, Llama, Parts};
+use vulkhlo_examples::weights::Weight;
 use vulkhlo_examples::{Result, exit_code};
 
 /// What the adapters' names start with, as in the PEFT library.
@@ -54,18 +56,17 @@ struct Adapted<'n> {
 }
 
 impl Parts for Adapted<'_> {
-    fn weight(&mut self, name: &str) -> vulkhlo::Result<XlaOp> {
-        self.net.frozen().get(name)
+    fn weight(&mut self, name: &str) -> vulkhlo::Result<Weight> {
+        Ok(Weight { stored: self.net.frozen().get(name)?, blocks: None })
     }
 
-    fn linear(&mut self, x: &XlaOp, name: &str) -> vulkhlo::Result<XlaOp> {
-        let weight = self.weight(&format!("{name}.weight"))?;
+    fn adapt(&mut self, name: &str, x: &XlaOp, output: XlaOp) -> vulkhlo::Result<XlaOp> {
         if !name.ends_with("q_proj") && !name.ends_with("v_proj") {
-            return project(x, &weight);
+            return Ok(output);
         }
         let net = self.net.at(PREFIX).at(name).without_bias();
-        let up = net.variable("lora_B.weight", &[weight.dim2()?.0, self.rank], Init::Constant(0.0))?;
-        project(x, &weight)? + project(&net.linear("lora_A", x, self.rank)?, &up)
+        let up = net.variable("lora_B.weight", &[output.dim2()?.1, self.rank], Init::Constant(0.0))?;
+        output + project(&net.linear("lora_A", x, self.rank)?, &up)
     }
 }
 
@@ -83,7 +84,7 @@ fn fine_tune(options: &Options) -> Result<()> {
     }
 
     let mut variables = Variables::load(fetch_checkpoint(model)?)?.allow_new(0);
-    let llama = Llama { config, element: variables.get("model.embed_tokens.weight")?.ty()? };
+    let llama = Llama::new(config, variables.get("model.embed_tokens.weight")?.ty()?);
     let loss = variables.trace(Mode::Training, |net| {
         let (tokens, next) = (
             net.input("tokens", ElementType::U32, &[length.into()])?,

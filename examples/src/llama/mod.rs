@@ -1,22 +1,24 @@
-//! Llama as an XLA computation.
+//! Llama and Qwen as an XLA computation.
 //!
-//! Weights, the cache and the operands of matmuls have the model's element type. Everything else is `f32`.
+//! The operands of a matmul have its weight's type, and those of attention the cache's. Everything else is `f32`.
 
 mod config;
+mod gguf;
 
-pub use config::Config;
+pub use config::{Config, Rotary};
 use vulkhlo::{Dim, ElementType, PrimitiveType::F32, Result, XlaOp};
 
-use crate::decoder::{CacheShape, Model, Tracer, causal_softmax, last_row};
+use crate::decoder::{CacheShape, MAX_BATCH, Model, Tracer, causal_softmax, project};
+use crate::weights::Weight;
 
 /// Where the model's weights and earlier tokens come from. Inference and fine-tuning differ only in this.
 pub trait Parts {
     /// A weight, by its name in the checkpoint. Each is asked for once.
-    fn weight(&mut self, name: &str) -> Result<XlaOp>;
+    fn weight(&mut self, name: &str) -> Result<Weight>;
 
-    /// A linear layer such as `model.layers.0.self_attn.q_proj`, applied to the rows of `x`.
-    fn linear(&mut self, x: &XlaOp, name: &str) -> Result<XlaOp> {
-        project(x, &self.weight(&format!("{name}.weight"))?)
+    /// The `output` of a linear layer such as `model.layers.0.self_attn.q_proj`, with any change that its `input` makes.
+    fn adapt(&mut self, _name: &str, _input: &XlaOp, output: XlaOp) -> Result<XlaOp> {
+        Ok(output)
     }
 
     /// The keys and values that a layer attends to, from position 0 on, given those of the new tokens.
@@ -26,7 +28,7 @@ pub trait Parts {
 }
 
 impl Parts for Tracer<'_> {
-    fn weight(&mut self, name: &str) -> Result<XlaOp> {
+    fn weight(&mut self, name: &str) -> Result<Weight> {
         self.weight(name)
     }
 
@@ -35,52 +37,83 @@ impl Parts for Tracer<'_> {
     }
 }
 
-/// `x` times the transpose of `weight`, which is `[out, in]`: operands of the weight's type, and a result of `f32`.
-pub fn project(x: &XlaOp, weight: &XlaOp) -> Result<XlaOp> {
-    x.convert(weight.ty()?)?.dot_general_with_type(weight, &[x.rank()? as i64 - 1], &[1], &[], &[], F32)
-}
-
 /// A model, without its weights.
 pub struct Llama {
     pub config: Config,
-    /// The type of the weights.
-    pub element: ElementType,
+    /// The type of the keys and values.
+    pub cache: ElementType,
+    /// The type that quantized weights are decoded to.
+    pub decoded: ElementType,
 }
 
 impl Llama {
-    /// Reads `tokens`, which are at `positions`. Gives the final states, `[token, width]`, and the matrix that
-    /// [`project`]s them to logits.
+    /// A model that has one type throughout.
+    pub fn new(config: Config, element: ElementType) -> Self {
+        Self { config, cache: element, decoded: element }
+    }
+
+    /// As [`Model::trace`], with any source of weights.
     pub fn forward(&self, parts: &mut dyn Parts, tokens: &XlaOp, positions: &XlaOp) -> Result<(XlaOp, XlaOp)> {
         let embedding = parts.weight("model.embed_tokens.weight")?;
-        let mut x = embedding.take(tokens, 0)?.convert(F32)?;
-        let rotation = Rotation::new(positions, &self.config.rotary_frequencies)?;
+        let mut x = embedding.take(tokens)?.values(ElementType::F32)?.convert(F32)?;
+        let rotation = Rotation::new(positions, &self.config.rotary)?;
         for layer in 0..self.config.layers {
             let name = |part: &str| format!("model.layers.{layer}.{part}");
             let normed = self.norm(parts, &x, &name("input_layernorm"))?;
-            let mut heads = |part| self.split_heads(&parts.linear(&normed, &name(part))?);
-            let queries = self.narrow(&rotation.apply(&heads("self_attn.q_proj")?)?)?;
-            let keys = self.narrow(&rotation.apply(&heads("self_attn.k_proj")?)?)?;
-            let values = self.narrow(&heads("self_attn.v_proj")?)?;
+            let mut turned = |part: &str| {
+                let mut heads = self.split_heads(&self.linear(parts, &normed, &name(&format!("{part}_proj")))?)?;
+                if self.config.has_head_norms {
+                    heads = self.norm(parts, &heads, &name(&format!("{part}_norm")))?;
+                }
+                self.narrow(&rotation.apply(&heads)?)
+            };
+            let (queries, keys) = (turned("self_attn.q")?, turned("self_attn.k")?);
+            let values =
+                self.narrow(&self.split_heads(&self.linear(parts, &normed, &name("self_attn.v_proj"))?)?)?;
             let [keys, values] = parts.attended(layer, [keys, values])?;
             let attended = self.attention(&queries, &keys, &values, positions)?;
-            x = (x + parts.linear(&attended, &name("self_attn.o_proj")))?;
+            x = (x + self.linear(parts, &attended, &name("self_attn.o_proj")))?;
 
             let normed = self.norm(parts, &x, &name("post_attention_layernorm"))?;
-            let gate = parts.linear(&normed, &name("mlp.gate_proj"))?.silu()?;
-            let hidden = (gate * parts.linear(&normed, &name("mlp.up_proj")))?;
-            x = (x + parts.linear(&hidden, &name("mlp.down_proj")))?;
+            x = (x + match self.config.experts_used {
+                Some(used) => self.mixture(parts, &normed, &name("mlp"), used),
+                None => gated(&normed, |x, part| self.linear(parts, x, &name(&format!("mlp.{part}")))),
+            })?;
         }
         let head = if self.config.tied_embedding { embedding } else { parts.weight("lm_head.weight")? };
-        Ok((self.norm(parts, &x, "model.norm")?, head))
+        Ok((self.norm(parts, &x, "model.norm")?, head.values(self.decoded)?))
+    }
+
+    /// A linear layer, applied to the rows of `x`.
+    fn linear(&self, parts: &mut dyn Parts, x: &XlaOp, name: &str) -> Result<XlaOp> {
+        let mut output = project(x, &parts.weight(&format!("{name}.weight"))?.values(self.decoded)?)?;
+        if self.config.biased.iter().any(|part| name.ends_with(part)) {
+            output = (&output + vector(parts, &format!("{name}.bias"), &output))?;
+        }
+        parts.adapt(name, x, output)
+    }
+
+    /// A mixture of experts. Each token gathers the blocks of the `used` experts that score best, and reads no others.
+    fn mixture(&self, parts: &mut dyn Parts, x: &XlaOp, name: &str, used: usize) -> Result<XlaOp> {
+        let best = self.linear(parts, x, &format!("{name}.gate"))?.top_k(used as i64, true)?;
+        let (shares, experts) = (best.get_tuple_element(0)?.softmax(-1)?, best.get_tuple_element(1)?);
+        let mut dims = x.dims_dyn()?;
+        dims.insert(1, used.into());
+        let outputs = gated(&x.broadcast_in_dim_dyn(&dims, &[0, 2])?, |x, part| {
+            let weights =
+                parts.weight(&format!("{name}.experts.{part}.weight"))?.take(&experts)?.values(self.decoded)?;
+            x.convert(weights.ty()?)?.dot_general_with_type(&weights, &[2], &[3], &[0, 1], &[0, 1], F32)
+        })?;
+        (outputs * shares.broadcast_in_dim_dyn(&dims, &[0, 1]))?.reduce_sum(&[1], false)
     }
 
     fn narrow(&self, x: &XlaOp) -> Result<XlaOp> {
-        x.convert(self.element.primitive_type())
+        x.convert(self.cache.primitive_type())
     }
 
-    /// RMS normalization of each row.
+    /// RMS normalization along the last axis.
     fn norm(&self, parts: &mut dyn Parts, x: &XlaOp, name: &str) -> Result<XlaOp> {
-        let scale = parts.weight(&format!("{name}.weight"))?.convert(F32)?.broadcast(&[1])?;
+        let scale = vector(parts, &format!("{name}.weight"), x)?;
         let mean_square = (x * x)?.reduce_mean(&[-1], true)?;
         (x * (mean_square + x.builder().c0(self.config.norm_epsilon))?.rsqrt())? * scale
     }
@@ -97,7 +130,8 @@ impl Llama {
         let length = positions.dims_dyn()?.remove(0);
         let grouped = [key_value_heads.into(), (heads / key_value_heads).into(), length, head_features.into()];
         let scores = queries.reshape_dyn(&grouped)?.dot_general_with_type(keys, &[3], &[2], &[0], &[0], F32)?;
-        let scores = (scores * queries.builder().c0((head_features as f32).powf(-0.5)))?;
+        let scores =
+            (scores * queries.builder().c0(self.config.rotary.magnitude.powi(2) * (head_features as f32).powf(-0.5)))?;
         let shares = self.narrow(&causal_softmax(&scores, positions)?)?;
         let mixed = shares.dot_general_with_type(values, &[3], &[1], &[0], &[0], F32)?;
         mixed.transpose(&[2, 0, 1, 3])?.collapse(&[1, 2, 3])
@@ -107,34 +141,55 @@ impl Llama {
 impl Model for Llama {
     fn cache_shape(&self) -> CacheShape {
         let Config { layers, key_value_heads, head_features, .. } = self.config;
-        CacheShape { element: self.element, layers, heads: key_value_heads, features: head_features }
+        CacheShape { element: self.cache, layers, heads: key_value_heads, features: head_features }
     }
 
-    fn next_logits(&self, tracer: &mut Tracer, tokens: &XlaOp, positions: &XlaOp) -> Result<XlaOp> {
-        let (states, head) = self.forward(tracer, tokens, positions)?;
-        project(&last_row(&states)?, &head)
+    /// Tokens do not share the reading of an expert, so a mixture gains nothing by a batch.
+    fn max_batch(&self) -> usize {
+        if self.config.experts_used.is_some() { 1 } else { MAX_BATCH }
+    }
+
+    fn trace(&self, tracer: &mut Tracer, tokens: &XlaOp, positions: &XlaOp) -> Result<(XlaOp, XlaOp)> {
+        self.forward(tracer, tokens, positions)
     }
 }
 
-/// The rotary embedding of some positions. Feature `i` of a head pairs with the one half a head later.
+/// A vector of weights, in `f32`, that applies along the last axis of `x`.
+fn vector(parts: &mut dyn Parts, name: &str, x: &XlaOp) -> Result<XlaOp> {
+    parts.weight(name)?.values(ElementType::F32)?.convert(F32)?.broadcast(&vec![1; x.rank()? - 1])
+}
+
+/// SwiGLU, given its three linear layers by name.
+fn gated(x: &XlaOp, mut linear: impl FnMut(&XlaOp, &str) -> Result<XlaOp>) -> Result<XlaOp> {
+    let hidden = (linear(x, "gate_proj")?.silu()? * linear(x, "up_proj"))?;
+    linear(&hidden, "down_proj")
+}
+
+/// The rotary embedding of some positions.
 struct Rotation {
     cos: XlaOp,
     sin: XlaOp,
     pairs: i64,
+    pairs_neighbours: bool,
 }
 
 impl Rotation {
-    fn new(positions: &XlaOp, frequencies: &[f32]) -> Result<Self> {
+    fn new(positions: &XlaOp, rotary: &Rotary) -> Result<Self> {
+        let Rotary { ref frequencies, pairs_neighbours, .. } = *rotary;
         let dims = [Dim::ONE, positions.dims_dyn()?.remove(0), frequencies.len().into()];
         let positions = positions.convert(F32)?.broadcast_in_dim_dyn(&dims, &[1])?;
         let angles = (&positions * positions.builder().c1(frequencies)?.broadcast_in_dim_dyn(&dims, &[2]))?;
-        Ok(Self { cos: angles.cos()?, sin: angles.sin()?, pairs: frequencies.len() as i64 })
+        Ok(Self { cos: angles.cos()?, sin: angles.sin()?, pairs: frequencies.len() as i64, pairs_neighbours })
     }
 
-    /// Turns `[head, token, feature]`.
+    /// Turns `[head, token, feature]`. The pairs' first features come first in the result, for queries and keys alike.
     fn apply(&self, x: &XlaOp) -> Result<XlaOp> {
-        let Self { cos, sin, pairs } = self;
-        let (first, second) = (x.slice_in_dim1(0, *pairs, 2)?, x.slice_in_dim1(*pairs, 2 * pairs, 2)?);
+        let Self { cos, sin, pairs, pairs_neighbours } = self;
+        let (first, second) = if *pairs_neighbours {
+            (x.slice_in_dim(0, 2 * pairs, 2, 2)?, x.slice_in_dim(1, 2 * pairs, 2, 2)?)
+        } else {
+            (x.slice_in_dim1(0, *pairs, 2)?, x.slice_in_dim1(*pairs, 2 * pairs, 2)?)
+        };
         ((&first * cos)? - &second * sin)?.concat_in_dim(&[((&second * cos)? + &first * sin)?], 2)
     }
 }

@@ -6,9 +6,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use vulkhlo::{ElementType, PjRtClient};
-use vulkhlo_examples::decoder::Decoder;
+use vulkhlo_examples::decoder::{Decoder, Mode};
 use vulkhlo_examples::download::{fetch_checkpoint, fetch_json, fetch_tokenizer};
-use vulkhlo_examples::generate::{Sampling, context, show};
+use vulkhlo_examples::generate::{Generation, Generator, show};
+use vulkhlo_examples::tokenizer::Tokenizer;
 use vulkhlo_examples::weights::Weights;
 use vulkhlo_examples::{Result, exit_code};
 
@@ -30,7 +31,7 @@ struct Options {
     model: String,
 
     #[command(flatten)]
-    sampling: Sampling,
+    generation: Generation,
 }
 
 fn main() -> ExitCode {
@@ -47,17 +48,21 @@ fn generate(options: &Options) -> Result<()> {
     let gpt2 = Gpt2 { layers: setting("n_layer")?, heads: setting("n_head")?, width: setting("n_embd")? };
     let end_of_text = setting("eos_token_id")? as u32;
 
-    let tokenizer = fetch_tokenizer(model)?;
-    let mut prompt = tokenizer.encode(&*options.prompt, false)?.get_ids().to_vec();
+    let tokenizer = Tokenizer::new(fetch_tokenizer(model)?)?;
+    let mut prompt = tokenizer.encode(&options.prompt)?;
     if prompt.is_empty() {
         prompt.push(end_of_text);
     }
-    let context = context(&prompt, options.tokens, setting("n_positions")?)?;
+    let (context, limit) = (prompt.len().saturating_add(options.tokens), setting("n_positions")?);
+    if context > limit {
+        return Err(format!("the prompt and --tokens come to {context} tokens, but the model takes {limit}").into());
+    }
 
     let weights = Weights::load(&client, &fetch_checkpoint(model)?, ElementType::F32)?.0.into_iter();
     let weights = Weights(weights.map(|(name, it)| (name.trim_start_matches("transformer.").into(), it)).collect());
     eprintln!("Running {model} on {}", client.devices()[0].kind());
-    let mut decoder = Decoder::new(&client, &gpt2, &weights, context)?;
-    show(if options.sampling.ids { "" } else { &options.prompt })?;
-    options.sampling.generate(&mut decoder, &tokenizer, &prompt, options.tokens, &[end_of_text])
+    let decoder = Decoder::new(&client, &gpt2, &weights, context, Mode::Generating)?;
+    let mut generator = Generator::new(&options.generation, decoder, &tokenizer)?;
+    show(if options.generation.ids { "" } else { &options.prompt })?;
+    generator.generate(&prompt, options.tokens, &[end_of_text]).map(drop)
 }

@@ -1,7 +1,7 @@
 //! GPT-2 as an XLA computation.
 
 use vulkhlo::{ElementType, Result, XlaOp};
-use vulkhlo_examples::decoder::{CacheShape, Model, Tracer, causal_softmax, last_row};
+use vulkhlo_examples::decoder::{CacheShape, Model, Tracer, causal_softmax};
 
 /// The sizes of a model.
 pub struct Gpt2 {
@@ -16,9 +16,9 @@ impl Model for Gpt2 {
         CacheShape { element: ElementType::F32, layers, heads, features: width / heads }
     }
 
-    fn next_logits(&self, tracer: &mut Tracer, tokens: &XlaOp, positions: &XlaOp) -> Result<XlaOp> {
-        let embedding = tracer.weight("wte.weight")?;
-        let mut x = (embedding.take(tokens, 0)? + tracer.weight("wpe.weight")?.take(positions, 0))?;
+    fn trace(&self, tracer: &mut Tracer, tokens: &XlaOp, positions: &XlaOp) -> Result<(XlaOp, XlaOp)> {
+        let embedding = tracer.weight("wte.weight")?.stored;
+        let mut x = (embedding.take(tokens, 0)? + tracer.weight("wpe.weight")?.stored.take(positions, 0))?;
         let divisor = x.builder().c0((self.cache_shape().features as f32).sqrt())?;
         for layer in 0..self.layers {
             let normed = layer_norm(tracer, &x, &format!("h.{layer}.ln_1"))?;
@@ -33,7 +33,7 @@ impl Model for Gpt2 {
             let hidden = gelu(&dense(tracer, &normed, &format!("h.{layer}.mlp.c_fc"))?)?;
             x = (x + dense(tracer, &hidden, &format!("h.{layer}.mlp.c_proj")))?;
         }
-        embedding.matmul(&last_row(&layer_norm(tracer, &x, "ln_f")?)?)
+        Ok((layer_norm(tracer, &x, "ln_f")?, embedding))
     }
 }
 
@@ -48,11 +48,11 @@ impl Gpt2 {
 
 /// A vector of weights, as a row that applies to every token.
 fn row(tracer: &mut Tracer, name: &str) -> Result<XlaOp> {
-    tracer.weight(name)?.broadcast(&[1])
+    tracer.weight(name)?.stored.broadcast(&[1])
 }
 
 fn dense(tracer: &mut Tracer, x: &XlaOp, name: &str) -> Result<XlaOp> {
-    x.matmul(&tracer.weight(&format!("{name}.weight"))?)? + row(tracer, &format!("{name}.bias"))
+    x.matmul(&tracer.weight(&format!("{name}.weight"))?.stored)? + row(tracer, &format!("{name}.bias"))
 }
 
 fn layer_norm(tracer: &mut Tracer, x: &XlaOp, name: &str) -> Result<XlaOp> {
