@@ -16,7 +16,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
-from programs import ROOT, last, run
+from programs import ROOT, last, llama_perplexity, run
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 LAYERS, WIDTH, HEADS, HIDDEN = 2, 64, 4, 96
@@ -40,6 +40,8 @@ TRICKY = [
     "<think>",
     "?!",
 ]
+# It drops the answers, as Qwen3's drops their thoughts, so a later turn must rewind the cache.
+TEMPLATE = "{% for message in messages if message.role == 'user' %}{{ message.content.strip() }}</s>{% endfor %}"
 # llama.cpp on a CPU, in f32 throughout.
 EXACT = ["--device", "none", "-ctk", "f32", "-ctv", "f32", "-fa", "off", "-t", "1"]
 
@@ -49,6 +51,7 @@ class Case:
     name: str
     architecture: str
     tokenizer: str
+    blocks: str
     features: int = WIDTH // HEADS
     biases: tuple[str, ...] = ()
     experts: int = 0
@@ -58,12 +61,14 @@ class Case:
 
 
 CASES = [
-    Case("Llama 2", "llama", "sentencepiece", scaling={"type": "linear", "factor": 4.0}),
-    Case("Llama 3", "llama", "llama-bpe", is_tied=True, has_divisors=True, biases=("attn_output", "ffn_up")),
-    Case("Mixtral", "llama", "smollm", experts=4),
-    Case("Qwen2", "qwen2", "qwen2", biases=("attn_q", "attn_k", "attn_v")),
-    Case("Qwen3", "qwen3", "gpt-2", 32, scaling={"type": "yarn", "factor": 4.0, "original_context_length": 256}),
-    Case("Qwen3 MoE", "qwen3moe", "qwen2", 32, experts=8),
+    Case("Llama 2", "llama", "sentencepiece", "F32", scaling={"type": "linear", "factor": 4.0}),
+    Case("Llama 3", "llama", "llama-bpe", "Q4_0", is_tied=True, has_divisors=True, biases=("attn_output", "ffn_up")),
+    Case("Mixtral", "llama", "smollm", "Q5_1", experts=4),
+    Case("Qwen2", "qwen2", "qwen2", "Q8_0", biases=("attn_q", "attn_k", "attn_v")),
+    Case(
+        "Qwen3", "qwen3", "gpt-2", "Q5_0", 32, scaling={"type": "yarn", "factor": 4.0, "original_context_length": 256}
+    ),
+    Case("Qwen3 MoE", "qwen3moe", "qwen2", "MXFP4", 32, experts=8),
 ]
 
 
@@ -93,6 +98,7 @@ def add_tokenizer(writer: gguf.GGUFWriter, kind: str) -> int:
     writer.add_token_types(list(tokens.values()))
     writer.add_bos_token_id(1)
     writer.add_eos_token_id(2)
+    writer.add_chat_template(TEMPLATE)
     if is_spm:
         # Many scores tie, as those of runs of spaces do in Llama 2.
         writer.add_token_scores([float(-(token // 50)) for token in range(len(tokens))])
@@ -102,7 +108,8 @@ def add_tokenizer(writer: gguf.GGUFWriter, kind: str) -> int:
     return len(tokens)
 
 
-def write_model(case: Case, path: Path) -> None:
+def write_model(case: Case, path: Path, *, decoded: bool) -> None:
+    """With `decoded`, the blocks' values are written as f32, since llama.cpp would quantize what multiplies blocks."""
     writer, normal = gguf.GGUFWriter(path, case.architecture), np.random.default_rng(0).standard_normal
     writer.add_block_count(LAYERS)
     writer.add_context_length(1024)
@@ -115,8 +122,8 @@ def write_model(case: Case, path: Path) -> None:
     writer.add_rope_freq_base(5000.0)
     writer.add_layer_norm_rms_eps(1e-5)
     for key, value in case.scaling.items():
-        ty = {str: "STRING", float: "FLOAT32", int: "UINT32"}[type(value)]
-        writer.add_key_value(f"{case.architecture}.rope.scaling.{key}", value, gguf.GGUFValueType[ty])
+        kind = {str: "STRING", float: "FLOAT32", int: "UINT32"}[type(value)]
+        writer.add_key_value(f"{case.architecture}.rope.scaling.{key}", value, gguf.GGUFValueType[kind])
 
     vocabulary, inner = add_tokenizer(writer, case.tokenizer), HEADS * case.features
     layer: dict[str, tuple[int, ...]] = {"attn_norm": (WIDTH,), "ffn_norm": (WIDTH,), "attn_output": (WIDTH, inner)}
@@ -138,7 +145,11 @@ def write_model(case: Case, path: Path) -> None:
     shapes |= {"rope_freqs": (case.features // 2,)} if case.has_divisors else {}
     for name, shape in shapes.items():
         weight = normal(shape) / np.sqrt(shape[-1]) if len(shape) > 1 else np.exp(normal(shape) / 3)
-        writer.add_tensor(f"{name}.weight", weight.astype(np.float32))
+        ty = gguf.GGMLQuantizationType[case.blocks if len(shape) > 1 else "F32"]
+        blocks = gguf.quantize(weight.astype(np.float32), ty)
+        writer.add_tensor(
+            f"{name}.weight", gguf.dequantize(blocks, ty) if decoded else blocks, raw_dtype=None if decoded else ty
+        )
         if name.endswith(case.biases):
             writer.add_tensor(f"{name}.bias", normal(shape[0], np.float32))
     writer.write_header_to_file()
@@ -149,8 +160,9 @@ def write_model(case: Case, path: Path) -> None:
 
 def check(case: Case, command: list[str], folder: Path) -> bool:
     model, text, sample = folder / "model.gguf", folder / "text", corpus(1, 1500)
-    write_model(case, model)
-    ours = [*command, "--model", str(model), "--dtype", "f32"]
+    write_model(case, model, decoded=True)
+    write_model(case, folder / "blocks.gguf", decoded=False)
+    ours = [*command, "--model", str(folder / "blocks.gguf"), "--dtype", "f32"]
 
     text.write_bytes(sample.encode())
     tokens = last(r"\[[\d, ]+\]", run(*ours, "--raw", "--tokenize", "--", sample))
@@ -162,12 +174,17 @@ def check(case: Case, command: list[str], folder: Path) -> bool:
 
     text.write_text(PROMPT * 4, encoding="utf-8")
     found = last(r"Perplexity: ([\d.]+)", run(*ours, "--perplexity", text, "--context", "96"))
-    expected = last(r"PPL = ([\d.]+)", run("llama-perplexity", "-m", model, "-f", text, "-c", "96", "-b", "96", *EXACT))
+    expected = llama_perplexity("-m", model, "-f", text, "-c", "96", "-b", "96", *EXACT)
 
-    passed = same and error < 1e-3 and abs(float(found) / float(expected) - 1) < 1e-4
+    answer = [*ours, "--ids", "--tokens", "8"]
+    later = run(*answer, stdin="A first turn\nA second\n").splitlines()[-1]
+    remembers = later == run(*answer, "--raw", "A first turn</s>A second</s>").splitlines()[-1]
+
+    passed = same and remembers and error < 1e-3 and abs(float(found) / float(expected) - 1) < 1e-4
     print(
         f"{case.name}: {tokens.count(',') + 1} tokens {'agree' if same else 'DIFFER'}; logits differ by {error:.1e}; "
-        f"perplexity {found} against {expected}: {'passed' if passed else 'FAILED'}",
+        f"perplexity {found} against {expected}; a second turn is {'right' if remembers else 'WRONG'}: "
+        f"{'passed' if passed else 'FAILED'}",
         flush=True,
     )
     return bool(passed)

@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from programs import ROOT, last, run
+from programs import ROOT, last, llama_perplexity, run
 
 TYPES = ["BF16", "Q8_0", "Q4_K_M", "Q4_0"]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -95,9 +95,7 @@ def perplexity(chat: list[str], options: argparse.Namespace) -> None:
         for ty in [ty for ty in options.types if ty in ("Q8_0", "Q4_K_M")]:
             path = model(options.models, ty)
             ours = last(r"Perplexity: ([\d.]+)", run(*chat, "--model", path, "--perplexity", text))
-            theirs = last(
-                r"PPL = ([\d.]+)", run("llama-perplexity", "-m", path, "-f", text, "-b", "512", "-dev", "none")
-            )
+            theirs = llama_perplexity("-m", path, "-f", text, "-b", "512", "-dev", "none")
             row(ty, ours, theirs, f"{float(ours) / float(theirs) - 1:+.2%}")
 
 
@@ -116,6 +114,9 @@ def main() -> None:
 
     # Without this, llama.cpp passes over lavapipe. With several devices, set both projects' variables to one.
     os.environ.setdefault("GGML_VK_VISIBLE_DEVICES", "0")
+    if "llvmpipe" in run("llama-bench", "--list-devices"):
+        # Lavapipe emulates cooperative matrices, and llama.cpp reads a prompt several times faster without them.
+        os.environ.update(GGML_VK_DISABLE_COOPMAT="1", GGML_VK_DISABLE_COOPMAT2="1")
     for table in options.tables:
         tables[table](shlex.split(options.command), options)
 

@@ -25,8 +25,8 @@ pub use vulkhlo_core::{
     Symbol, SymbolValues, Window, XlaBuilder, XlaComputation, XlaOp, bf16, f16, gguf, limits,
 };
 pub use vulkhlo_vulkan::{
-    DeviceMemSchema, DeviceOptions, DeviceResolvedMemSchema, DeviceSessionHandler, Feature, ForcedProfile, Plan,
-    Profile, ProfileEntry, SessionState, SessionStateHandler, TuneReport,
+    DeviceKind, DeviceMemSchema, DeviceOptions, DeviceResolvedMemSchema, DeviceSessionHandler, Feature, ForcedProfile,
+    Plan, Profile, ProfileEntry, SessionState, SessionStateHandler, TuneReport,
 };
 
 /// Runs the manual's examples as tests.
@@ -38,3 +38,7 @@ struct Manual;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/runtime.md")]
 struct Runtime;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/language-models.md")]
+struct LanguageModels;

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::path::Path;
 
 use vulkhlo::gguf::{BlockType, GgufFile};
-use vulkhlo::{DeviceOptions, ElementType, Error, FromRawBytes, PjRtBuffer, PjRtClient, Result, XlaBuilder, XlaOp};
+use vulkhlo::{DeviceKind, ElementType, Error, FromRawBytes, PjRtBuffer, PjRtClient, Result, XlaBuilder, XlaOp};
 
 /// The floating-point types that a model can run in, as an option.
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -90,8 +90,10 @@ impl Weights {
 /// Fails unless the device has memory for this many bytes of weights and of cache.
 pub fn check_fit(client: &PjRtClient, weights: u64, cache: u64) -> Result<()> {
     let Some(device) = client.devices()[0].vulkan()? else { return Ok(()) };
-    let memory = DeviceOptions::from_env()?.memory_limit.unwrap_or(device.info().memory_bytes);
-    if weights.saturating_add(cache) <= memory {
+    let memory = device.info().memory_bytes;
+    // Older drivers for CPUs report a heap of a few gigabytes, whatever the host has.
+    let is_nominal = device.info().kind == DeviceKind::Cpu && memory <= 4 << 30;
+    if is_nominal || weights.saturating_add(cache) <= memory {
         return Ok(());
     }
     let (name, [weights, cache, memory]) = (&device.info().name, [weights, cache, memory].map(|it| it as f64 / 1e6));

@@ -20,7 +20,7 @@ const USAGE: &str = "\
 Usage: cargo xtask TASK [--mesa VERSION] [ARGUMENT...]
 
   demo                 Train a small network on Vulkan, and check it against the interpreter
-  chat [ARGUMENT...]   Answer a prompt with a Llama; see `cargo xtask chat --help`
+  chat [ARGUMENT...]   Talk with a Llama or a Qwen; see `cargo xtask chat --help`
   embed [ARGUMENT...]  Compare sentences with MiniLM; see `cargo xtask embed --help`
   gpt2 [ARGUMENT...]   Generate text with GPT-2; see `cargo xtask gpt2 --help`
   fashion [ARGUMENT...]

@@ -12,8 +12,10 @@ pub fn demo(mesa: Option<&str>) -> Result {
 
 /// Runs one of the programs in `examples/src/bin`.
 pub fn example(mesa: Option<&str>, name: &str, arguments: &[&str]) -> Result {
-    let run = ["run", "--release", "--manifest-path", "examples/Cargo.toml", "--bin", name, "--"];
-    shell::run(with_driver(mesa)?.cargo(&run).args(arguments))
+    let mut run = with_driver(mesa)?.cargo(&["run", "--release", "--bin", name, "--manifest-path"]);
+    run.arg(shell::root().join("examples/Cargo.toml")).arg("--").args(arguments);
+    // The arguments may name files from where the user is.
+    shell::run(run.current_dir(std::env::current_dir()?))
 }
 
 pub fn exec(mesa: Option<&str>, program: &str, arguments: &[&str]) -> Result {

@@ -5,7 +5,7 @@ use std::path::Path;
 use vulkhlo::gguf::{BlockType, GgufFile, Value};
 use vulkhlo::{Dim, ElementType, FromRawBytes, Literal, PjRtBuffer, Result, XlaBuilder, f16};
 
-use crate::support::{array, assert_close, assert_fails, check, clients};
+use crate::support::{array, assert_close, assert_fails, check, clients, trace};
 use crate::tensor_files::{mutate, read};
 
 fn string(text: &str) -> Vec<u8> {
@@ -89,6 +89,44 @@ fn any_number_of_rows_is_decoded_and_other_shapes_are_refused() -> Result<()> {
         let blocks = builder.parameter_dyn(0, ElementType::U8, &[rows.clone(), 3.into(), ty.bytes().into()], "x")?;
         assert_eq!(ty.decode(&blocks)?.dims_dyn()?, [rows, (3 * ty.values()).into()]);
         assert_fails(ty.decode(&blocks.swap_dims(1, 2)?), &[&format!("{ty:?} blocks are u8")]);
+    }
+    Ok(())
+}
+
+/// Random blocks of `[rows, values]`, among those whose greatest value is neither huge nor tiny.
+fn random_blocks(ty: BlockType, rows: usize, values: usize, random: &mut fastrand::Rng) -> Result<Literal> {
+    const DRAWN: usize = 400;
+    let bytes = Vec::from_iter((0..DRAWN * ty.bytes()).map(|_| random.u8(..)));
+    let drawn = [array(&[DRAWN as i64, 1, ty.bytes() as i64], &bytes)];
+    let greatest = trace(&drawn, |x| ty.decode(&x[0])?.abs()?.reduce_max(&[1], false))?;
+    let greatest: Vec<f32> = greatest.compile(&clients()[0])?.execute(&drawn)?[0][0].to_literal_sync()?.to_vec()?;
+    let usable = bytes.chunks(ty.bytes()).zip(greatest).filter(|(_, greatest)| (0.1..100.0).contains(greatest));
+    let usable = Vec::from_iter(usable.map(|(block, _)| block));
+    let chosen = Vec::from_iter((0..rows * values / ty.values()).map(|_| usable[random.usize(..usable.len())]));
+    Ok(array(&[rows, values / ty.values(), ty.bytes()].map(|size| size as i64), &chosen.concat()))
+}
+
+#[test]
+fn matmuls_and_gathers_of_blocks_agree_with_the_interpreter_at_any_length() -> Result<()> {
+    const ROWS: usize = 41;
+    let mut random = fastrand::Rng::with_seed(1);
+    for &ty in BlockType::ALL {
+        let width = if ty.values() == 32 { 9 * 32 } else { 3 * 256 };
+        let (blocks, builder) = (random_blocks(ty, ROWS, width, &mut random)?, XlaBuilder::new("tied"));
+        let table = builder.parameter_s(0, &blocks.shape()?, "table")?;
+        let tokens = builder.parameter_dyn(1, ElementType::U32, &[Dim::symbol("length")], "tokens")?;
+        let states = ty.decode(&table.take(&tokens, 0)?)?.sin()?;
+        let computation = states.dot_general(&ty.decode(&table)?, &[1], &[1], &[], &[])?.build()?;
+        let executables = clients().each_ref().map(|client| client.compile(&computation).unwrap());
+        for length in [1, 3, 37] {
+            let tokens = Literal::vec1(&Vec::from_iter((0..length).map(|_| random.u32(..ROWS as u32))));
+            let [expected, found] = executables
+                .each_ref()
+                .map(|executable| executable.execute(&[&blocks, &tokens])?[0][0].to_literal_sync()?.to_vec::<f32>());
+            let (expected, found) = (expected?, found?);
+            let bound = 1e-4 * expected.iter().fold(0.0, |greatest, it| it.abs().max(greatest));
+            assert!(found.iter().zip(&expected).all(|(a, b)| (a - b).abs() <= bound), "{ty:?} at {length} tokens");
+        }
     }
     Ok(())
 }

@@ -40,7 +40,7 @@ impl Config {
         let architecture = Metadata::new(file, "general").required("architecture", Value::as_str)?;
         if !ARCHITECTURES.contains(&architecture) {
             let known = ARCHITECTURES.join(", ");
-            return Err(format!("the architecture {architecture:?} is not supported: only {known} are").into());
+            return Err(format!("the architecture {architecture:?} is not supported: this example runs {known}").into());
         }
         let (metadata, has) = (Metadata::new(file, architecture), |name: &str| file.tensor(name).is_ok());
         let count = |value: &Value| value.as_u64().filter(|&count| count <= MAX_SIZE).map(|count| count as usize);

@@ -3,6 +3,8 @@
 mod gguf;
 mod sentencepiece;
 
+use std::char::REPLACEMENT_CHARACTER;
+
 use tokenizers::NormalizerWrapper;
 use tokenizers::normalizers::{Replace, Sequence};
 
@@ -66,6 +68,13 @@ impl Tokenizer {
     /// Takes tokens one by one, and gives their text as soon as it is whole characters. Special tokens have none.
     pub fn stream(&self) -> impl FnMut(u32) -> Result<String> {
         let mut stream = self.inner.decode_stream(true);
-        move |token| Ok(stream.step(token)?.unwrap_or_default())
+        move |token| {
+            // Bytes that turn out not to be UTF-8 spoil what the stream has already given, so it starts again.
+            let text = stream.step(token).or_else(|_| {
+                stream = self.inner.decode_stream(true);
+                stream.step(token).map(|text| Some(format!("{REPLACEMENT_CHARACTER}{}", text.unwrap_or_default())))
+            });
+            Ok(text?.unwrap_or_default())
+        }
     }
 }

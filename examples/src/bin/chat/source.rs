@@ -71,7 +71,7 @@ impl Source {
         let cache = self.llama.cache_shape().bytes(context);
         let weights = match &self.gguf {
             Some(file) => {
-                let names = self.llama.config.gguf_names(file).map_err(|error| format!("{}: {error}", self.name))?;
+                let names = self.llama.config.gguf_names(file)?;
                 check_fit(client, file.tensors().iter().map(|tensor| tensor.data().len() as u64).sum(), cache)?;
                 Weights::from_gguf(client, file, names)?
             }
