@@ -20,6 +20,9 @@ pub struct Binding {
 pub struct Workgroup<'a> {
     pub insts: &'a [Inst],
     bindings: &'a [Binding],
+    /// For each slot, how many slots further on the one is that it stands for.
+    shifts: Vec<usize>,
+    sizes: &'a [u32],
     size: usize,
     pub lanes: usize,
     /// For each marker of a branch or loop, the position of the next one.
@@ -37,7 +40,7 @@ pub struct Workgroup<'a> {
 }
 
 impl<'a> Workgroup<'a> {
-    pub fn new(id: KernelId, kernel: &'a Kernel, lanes: u32, bindings: &'a [Binding], sizes: &[u32]) -> Self {
+    pub fn new(id: KernelId, kernel: &'a Kernel, lanes: u32, bindings: &'a [Binding], sizes: &'a [u32]) -> Self {
         let (insts, size) = (kernel.instructions(), kernel.workgroup_size());
         let (mut next_marker, mut open) = (vec![0; insts.len()], Vec::new());
         for (position, inst) in insts.iter().enumerate() {
@@ -65,6 +68,8 @@ impl<'a> Workgroup<'a> {
         Self {
             insts,
             bindings,
+            shifts: vec![0; bindings.len()],
+            sizes,
             size: size as usize,
             lanes: lanes as usize,
             next_marker,
@@ -95,6 +100,7 @@ impl<'a> Workgroup<'a> {
             }
         }
         self.number = number;
+        self.shifts.fill(0);
         self.block(0..self.insts.len(), &(0..self.size).collect::<Vec<_>>(), buffers, counters)
     }
 
@@ -165,6 +171,21 @@ impl<'a> Workgroup<'a> {
         let (&Inst { code, ty, ref args }, site) = (inst, self.site);
         match code {
             _ if code.is_global() => {}
+            Code::SizeAt(first) => {
+                for &it in active {
+                    let size = self.sizes.get(first as usize + self.scalar(args[0], it).defined()? as usize);
+                    result[it] = Word::new(*size.ok_or_else(|| site.fault(FaultKind::OutOfBounds))?);
+                }
+            }
+            Code::Member { first, count, members } => {
+                let number = self.scalar(args[0], active[0]).defined()?;
+                if active.len() < self.size || active.iter().any(|&it| self.scalar(args[0], it).bits != number) {
+                    return Err(site.fault(FaultKind::Divergence));
+                } else if number >= members.into() {
+                    return Err(site.fault(FaultKind::OutOfBounds));
+                }
+                self.shifts[first as usize..][..count as usize].fill(number as usize * count as usize);
+            }
             Code::Extract(word) => {
                 let (vector, words) =
                     (&self.registers[args[0].index()], words_of(self.insts[args[0].index()].ty, self.lanes));
@@ -235,7 +256,7 @@ impl<'a> Workgroup<'a> {
         counters: &mut Counters,
     ) -> Result<(), Fault> {
         let (Binding { buffer, start, bytes: length }, bytes) =
-            (self.bindings[unit.slot as usize], unit.bytes as usize);
+            (self.bindings[unit.slot as usize + self.shifts[unit.slot as usize]], unit.bytes as usize);
         let (buffer, words, site, is_load) =
             (&mut buffers[buffer], bytes.div_ceil(4), self.site, matches!(inst.code, Code::Load(_)));
         for lanes in self.subgroups(active) {

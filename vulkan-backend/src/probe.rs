@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Mutex;
+use std::sync::atomic::Ordering;
 
 use vulkhlo_compiler::target::{MatrixShape, Target};
 use vulkhlo_core::collectives::Alone;
@@ -40,33 +41,83 @@ impl Device {
             shapes.retain(is_used);
         }
         for shape in shapes {
-            if !self.verdict(target, shape.operand, shape.accumulator)? {
-                if self.fall_back(Feature::CooperativeMatrix.turned_off(target.clone())) {
-                    let (name, operand) = (&target.name, shape.operand);
-                    let _ = writeln!(
-                        std::io::stderr(),
-                        "warning: cooperative matrices of {operand} give wrong results on {name}, so they are turned off\n  \
-                         help: update the driver, and report this with the output of `vulkhlo selftest`"
-                    );
-                }
+            let MatrixShape { operand, accumulator, .. } = shape;
+            let probe = || self.probe_matrices(target, operand, accumulator);
+            if !self.verdict(&format!("{operand} {accumulator} {target:?}"), probe)? {
+                self.turn_off(Feature::CooperativeMatrix, &format!("cooperative matrices of {operand}"));
                 return Ok(false);
             }
         }
         Ok(true)
     }
 
-    /// The result of the probe, from this process or the cache folder if it is known there.
-    fn verdict(&self, target: &Target, operand: Element, accumulator: Element) -> Result<bool> {
-        let subject = format!("{operand} {accumulator} {target:?} {}", self.spoils_probes());
-        let (key, file) = self.cache_entry("probe", &subject);
+    /// Turns pointers off, with a warning, unless they work. It comes before anything is compiled to run.
+    pub(crate) fn check_pointers(&self) -> Result<()> {
+        let target = self.target();
+        if target.takes_pointers() && !self.pointers_are_checked().load(Ordering::Acquire) {
+            if !self.verdict(&format!("pointers {target:?}"), || self.probe_pointers())? {
+                self.turn_off(Feature::Pointers, "pointers");
+            }
+            self.pointers_are_checked().store(true, Ordering::Release);
+        }
+        Ok(())
+    }
+
+    fn turn_off(&self, feature: Feature, what: &str) {
+        if self.fall_back(feature) {
+            let _ = writeln!(
+                std::io::stderr(),
+                "warning: {what} give wrong results on {}, so they are turned off\n  \
+                 help: update the driver, and report this with the output of `vulkhlo selftest`",
+                self.target().name
+            );
+        }
+    }
+
+    /// The result of a probe, from this process or the cache folder if it is known there.
+    fn verdict(&self, subject: &str, probe: impl FnOnce() -> Result<bool>) -> Result<bool> {
+        let (key, file) = self.cache_entry("probe", &format!("{subject} {}", self.spoils_probes()));
         let mut verdicts = lock(&VERDICTS);
         let stored = || Some(file.as_ref()?.read()? == b"agrees");
         if let Some(verdict) = verdicts.get(&key).copied().or_else(stored) {
             return Ok(*verdicts.entry(key).or_insert(verdict));
         }
-        let verdict = self.probe_matrices(target, operand, accumulator)?;
+        let verdict = probe()?;
         let _ = file.map(|file| file.write(if verdict { b"agrees" } else { b"differs" }));
         Ok(*verdicts.entry(key).or_insert(verdict))
+    }
+
+    /// Runs one recording on two sets of tensors: narrow and wide accesses, a kernel with members, and a copy.
+    ///
+    /// A wrong address may lose the device, so it runs on a twin.
+    fn probe_pointers(&self) -> Result<bool> {
+        let types = ["s8[37]", "s16[38]", "s32[1024]", "s32[1024]", "s32[1024]", "s32[1024]"];
+        let lines =
+            types.iter().zip(0..).map(|(ty, n)| format!("x{n} = {ty} parameter({n})  y{n} = add(x{n}, x{n})\n"));
+        let text = format!("probe {{ {} all = tuple(y0, y1, y2, y3, y4, y5, x0) }}", lines.collect::<String>());
+        let (module, mut random) = (read_module(text.as_bytes(), "probe")?, fastrand::Rng::with_seed(0));
+        let twin = self.twin()?;
+        twin.pointers_are_checked().store(true, Ordering::Release);
+        let mut run = || -> Result<bool> {
+            let (executable, mut runs) = (Executable::from_plan(&twin, lower(&module, twin.target())?)?, Vec::new());
+            for _ in 0..2 {
+                let mut inputs = Vec::new();
+                for ty in executable.inputs() {
+                    inputs.push(Tensor::zeros(ty.element, ty.eval(&Default::default())?)?);
+                }
+                inputs.iter_mut().for_each(|input| random.fill(input.data_mut()));
+                let buffers: Vec<_> =
+                    inputs.iter().map(|it| DeviceBuffer::from_tensor(&twin, it)).collect::<Result<_>>()?;
+                let outputs = executable.execute(&buffers, &mut Alone)?;
+                runs.push((interpreter::run(&module, inputs, &mut Alone)?, outputs, buffers));
+            }
+            let mut pairs = runs.iter().flat_map(|(expected, found, _)| expected.iter().zip(found));
+            pairs.try_fold(true, |agree, (expected, found)| Ok(agree && *expected == found.to_tensor()?))
+        };
+        match run() {
+            Err(error) if error.kind() == ErrorKind::Device => Ok(false),
+            result => Ok(result? && !self.spoils_probes()),
+        }
     }
 
     /// Multiplies matrices of small integers, in both layouts of each operand. Every sum is exact, in any order.

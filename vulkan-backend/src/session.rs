@@ -226,12 +226,12 @@ impl SessionState {
         self.lease.as_ref().map_or(&[], |lease| &lease.arena.chunks[..lease.layout.chunks.len()])
     }
 
-    /// The chunk that holds a buffer, and its offset there.
-    pub(crate) fn locate(&self, buffer: BufferId) -> Option<(&Allocation, usize)> {
-        let Lease { layout, arena } = self.lease.as_ref()?;
+    /// The number of the chunk that holds a buffer, and its offset there.
+    pub(crate) fn locate(&self, buffer: BufferId) -> Option<(usize, usize)> {
+        let layout = self.layout()?;
         let offset = layout.schema.offsets_by_node[buffer.index()]?;
         let chunk = layout.chunks.partition_point(|&(start, _)| start <= offset).checked_sub(1)?;
-        Some((&arena.chunks[chunk], offset - layout.chunks[chunk].0))
+        Some((chunk, offset - layout.chunks[chunk].0))
     }
 
     fn release(&mut self) {

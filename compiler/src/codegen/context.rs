@@ -20,7 +20,8 @@ pub struct Context<'k> {
     pub indices: Indices<'k>,
     groups: Dim,
     module: &'k vulkhlo_core::ir::Module,
-    slots: RefCell<Vec<(View, Slot)>>,
+    /// The view of each slot, and the slot unless it is not to be shared.
+    slots: RefCell<Vec<(View, Option<Slot>)>>,
     error: RefCell<Option<Error>>,
 }
 
@@ -38,12 +39,18 @@ impl<'k> Context<'k> {
     /// The slot through which the kernel reads or writes a tensor.
     pub fn slot(&self, stored: &Stored) -> Slot {
         let mut slots = self.slots.borrow_mut();
-        let known = slots.iter().find(|(view, slot)| *view == stored.view && slot.element() == stored.ty.element);
-        known.map(|(_, slot)| *slot).unwrap_or_else(|| {
+        let mut of_view = slots.iter().filter(|(view, _)| *view == stored.view).filter_map(|(_, slot)| *slot);
+        of_view.find(|slot| slot.element() == stored.ty.element).unwrap_or_else(|| {
             let slot = self.k.slot(stored.ty.element);
-            slots.push((stored.view.clone(), slot));
+            slots.push((stored.view.clone(), Some(slot)));
             slot
         })
+    }
+
+    /// A slot that nothing else in the kernel uses, even for the same view.
+    pub fn unshared_slot(&self, view: &View, element: Element) -> Slot {
+        self.slots.borrow_mut().push((view.clone(), None));
+        self.k.slot(element)
     }
 
     /// This workgroup's place in a row-major grid of these sizes.

@@ -138,27 +138,38 @@ impl<'m> Emitter<'m> {
         if grid.groups == 0 {
             return Ok(());
         }
-        let k = Builder::new(self.target, grid.workgroup_size);
-        let folds = !grid.groups.at_most(MAX_GROUPS);
-        let height = if folds { grid.groups.ceil_div(MAX_GROUPS) } else { Dim::ONE };
-        let width = grid.groups.ceil_div(height.maximum(1));
+        let Grid { label, groups, workgroup_size, flops, effort } = grid;
+        self.dispatch_described(&groups, workgroup_size, body, |emitter, views| KernelInfo {
+            label: label.into(),
+            schedule: emitter.schedule.clone(),
+            ops: emitter.ops.clone(),
+            flops,
+            bytes: views.iter().map(|view| emitter.touched.get(view).unwrap_or(&view.bytes)).sum(),
+            effort: effort.unwrap_or_else(|| views.iter().map(|view| &view.bytes * EFFORT_PER_BYTE).sum()),
+        })
+    }
+
+    /// [`dispatch`](Self::dispatch), where `describe` says what a profile does, given the views.
+    pub fn dispatch_described(
+        &mut self,
+        groups: &Dim,
+        workgroup_size: u32,
+        body: impl for<'k> FnOnce(&Context<'k>),
+        describe: impl FnOnce(&Self, &[View]) -> KernelInfo,
+    ) -> Result<()> {
+        let k = Builder::new(self.target, workgroup_size);
+        let folds = !groups.at_most(MAX_GROUPS);
+        let height = if folds { groups.ceil_div(MAX_GROUPS) } else { Dim::ONE };
+        let width = groups.ceil_div(height.maximum(1));
         let group = if folds { k.workgroup_id(1) * k.dim(&width) + k.workgroup_id(0) } else { k.workgroup_id(0) };
-        let cx = Context::new(&k, self.module, group, grid.groups.clone());
-        k.when(if folds { group.lt(k.dim(&grid.groups)) } else { k.bool(true) }, || body(&cx));
+        let cx = Context::new(&k, self.module, group, groups.clone());
+        k.when(if folds { group.lt(k.dim(groups)) } else { k.bool(true) }, || body(&cx));
         self.overflow.take().filter(|_| cx.indices.may_overflow.get()).map_or(Ok(()), Err)?;
         let views = cx.finish()?;
 
         let (kernel, params) = k.finish()?;
         let kernel = *self.kernels.entry(kernel).or_insert_with_key(|kernel| self.plan.add_kernel(kernel.clone()));
-        let effort = grid.effort.unwrap_or_else(|| views.iter().map(|view| &view.bytes * EFFORT_PER_BYTE).sum());
-        let info = Arc::new(KernelInfo {
-            label: grid.label.into(),
-            schedule: self.schedule.clone(),
-            ops: self.ops.clone(),
-            flops: grid.flops,
-            bytes: views.iter().map(|view| self.touched.get(view).unwrap_or(&view.bytes)).sum(),
-            effort,
-        });
+        let info = Arc::new(describe(self, &views));
         self.push(Step::Dispatch(Dispatch { kernel, views, params, groups: [width, height, Dim::ONE], info }));
         Ok(())
     }

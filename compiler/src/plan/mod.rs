@@ -238,7 +238,8 @@ impl Plan {
     }
 
     /// A SPIR-V module for each kernel, in the order of their first dispatches, for the target that the plan was made
-    /// for. A kernel's buffers have a binding each, or share one if the target has too few.
+    /// for. A kernel reaches its buffers through a table of addresses if the target has those. Otherwise they have a
+    /// binding each, or share one if the target has too few.
     pub fn spirv(&self, target: &Target) -> Result<Vec<Vec<u32>>> {
         let emit = |kernel| spirv::emit(kernel, &Layout::usual(kernel, target), target);
         self.first_dispatches().map(|dispatch| emit(&self[dispatch.kernel])).collect()

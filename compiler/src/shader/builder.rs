@@ -29,6 +29,8 @@ pub(super) struct State {
     known: HashMap<(Inst, u32), Id>,
     pub slots: Vec<SlotState>,
     pub sizes: Vec<Dim>,
+    /// The sizes that are picked by a number as the kernel runs.
+    pub listed_sizes: Vec<Dim>,
     /// The symbols whose values the kernel computes itself.
     pub symbols: HashMap<Symbol, Id>,
     /// Whether the kernel relies on the size of a subgroup.

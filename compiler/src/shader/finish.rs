@@ -29,6 +29,8 @@ impl Builder {
             note_use(&mut slots, code);
             insts.push(Inst { code, ty: inst.ty, args: inst.args.iter().map(|arg| renumbered[arg.index()]).collect() });
         }
+        super::members::finish(&mut insts, &mut slots, sizes.len() as u32);
+        sizes.extend_from_slice(&state.listed_sizes);
         slots.iter_mut().zip(&state.slots).for_each(|(slot, state)| slot.read &= !state.starts_with_write);
         let (workgroup_size, subgroup_size) = (self.workgroup_size(), self.known_subgroup_size());
         let kernel = Kernel { workgroup_size, subgroup_size, slots, sizes: sizes.len() as u32, insts };
@@ -51,8 +53,10 @@ fn note_use(slots: &mut [SlotUse], code: Code) {
 
 /// Which instructions a write to a buffer, or a barrier, depends on.
 fn liveness(state: &State) -> Vec<bool> {
-    let is_root =
-        |id: &Id| matches!(state.insts[id.index()].code, Code::Barrier { .. } | Code::Store(_) | Code::Atomic(..));
+    let is_root = |id: &Id| {
+        let code = state.insts[id.index()].code;
+        matches!(code, Code::Barrier { .. } | Code::Store(_) | Code::Atomic(..) | Code::Member { .. })
+    };
     let mut pending: Vec<Id> = (0..state.insts.len() as u32).map(Id).filter(is_root).collect();
     let mut live = vec![false; state.insts.len()];
     while let Some(id) = pending.pop() {

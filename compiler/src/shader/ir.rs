@@ -44,6 +44,18 @@ impl Kernel {
         self.slots.iter().filter(|slot| slot.addressed).count() as u32
     }
 
+    /// Whether it picks among its slots and sizes as it runs, which only pointers allow.
+    pub fn has_members(&self) -> bool {
+        self.insts.iter().any(|inst| matches!(inst.code, Code::Member { .. } | Code::SizeAt(_)))
+    }
+
+    /// Whether descriptors will not do for it: it has members, or an index of 64 bits.
+    pub fn needs_pointers(&self) -> bool {
+        let is_wide =
+            |inst: &Inst| inst.code.indexed_slot().is_some() && self.insts[inst.args[0].index()].ty == Ty::U64;
+        self.has_members() || self.insts.iter().any(is_wide)
+    }
+
     /// The size of the arrays that its workgroup shares.
     pub fn shared_bytes(&self) -> u64 {
         let bytes = |inst: &Inst| match inst.code {
@@ -112,6 +124,15 @@ pub enum Code {
     Constant(u64),
     /// A word of the push constants.
     Size(u32),
+    /// `number`: the size that many after this one.
+    SizeAt(u32),
+    /// `number`, below `members` and the same in the whole workgroup. The slots from `first` on are `count` for each
+    /// member in turn. From here on, the first member's stand for those of the member with this number.
+    Member {
+        first: u32,
+        count: u32,
+        members: u32,
+    },
     /// The device address of a slot.
     Address(u32),
     Builtin(Builtin),
@@ -188,6 +209,14 @@ pub enum Code {
 }
 
 impl Code {
+    /// The slot that it reads or writes by an index.
+    pub fn indexed_slot(self) -> Option<u32> {
+        match self {
+            Self::Load(Access { slot, .. }) | Self::Store(Access { slot, .. }) | Self::Atomic(slot, _) => Some(slot),
+            _ => None,
+        }
+    }
+
     /// Whether its result follows from its arguments alone.
     pub fn is_arithmetic(self) -> bool {
         use Code::*;

@@ -15,6 +15,7 @@ mod group;
 pub mod ir;
 pub mod math;
 mod matrix;
+mod members;
 mod memory;
 mod narrow;
 mod prefetch;

@@ -66,6 +66,7 @@ impl fmt::Display for Kernel {
             depth -= usize::from(matches!(code, Else | EndIf | EndLoop));
             let result = match code {
                 Constant(_) => continue,
+                Member { .. } => "".into(),
                 If | Else | EndIf | Loop | While | EndLoop | Store(_) | Set | Barrier { .. } | MatrixStore => "".into(),
                 _ => format!("%{position}: {ty} = "),
             };

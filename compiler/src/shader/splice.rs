@@ -29,7 +29,7 @@ impl Builder {
         arrays: &[Array<'k>],
         group: Val<'k>,
     ) {
-        assert_eq!(kernel.workgroup_size, self.workgroup_size());
+        assert!(kernel.workgroup_size == self.workgroup_size() && !kernel.has_members());
         let mut free: Vec<_> = arrays.iter().map(|array| array.local()).collect();
         if kernel.subgroup_size.is_some() {
             self.pin_subgroup_size();

@@ -40,6 +40,7 @@ fn desktop() -> Caps {
         max_allocation_bytes: 4 << 30,
         push_constant_bytes: 256,
         offset_alignment: 16,
+        buffer_addresses: true,
         int64: true,
         float64: true,
         storage8: true,

@@ -41,8 +41,8 @@ impl Target {
             ForcedProfile::Apple => ("apple", built_in::apple()),
             ForcedProfile::Android => ("android", built_in::android()),
         };
-        let Quirks { folds_float_zero, max_loop_iterations, .. } = self.quirks;
-        self.quirks = Quirks { folds_float_zero, max_loop_iterations, ..Quirks::default() };
+        let Quirks { folds_float_zero, max_loop_iterations, speculates_uniform_loads, .. } = self.quirks;
+        self.quirks = Quirks { folds_float_zero, max_loop_iterations, speculates_uniform_loads, ..Quirks::default() };
         (self.name, self.family) = (format!("{} (as {label})", self.name), model.family);
 
         let (own, limits) = (self.caps, model.caps);
@@ -57,6 +57,7 @@ impl Target {
             max_allocation_bytes: own.max_allocation_bytes.min(limits.max_allocation_bytes),
             push_constant_bytes: own.push_constant_bytes.min(limits.push_constant_bytes),
             offset_alignment: own.offset_alignment.max(limits.offset_alignment),
+            buffer_addresses: own.buffer_addresses && limits.buffer_addresses,
             int64: own.int64 && limits.int64,
             float64: own.float64 && limits.float64,
             storage8: own.storage8 && limits.storage8,

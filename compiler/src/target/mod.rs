@@ -56,6 +56,8 @@ pub struct Caps {
     pub push_constant_bytes: u32,
     /// What the offset of a binding must be a multiple of.
     pub offset_alignment: u64,
+    /// `bufferDeviceAddress`. See [`Target::takes_pointers`].
+    pub buffer_addresses: bool,
     pub int64: bool,
     pub float64: bool,
     /// `storageBuffer8BitAccess`.
@@ -117,6 +119,10 @@ pub struct Quirks {
     /// Uniform loads through buffer addresses are the fast way to read. It implies `bufferDeviceAddress`, `int64`,
     /// narrow storage, a subgroup size, and slack around every buffer for the lanes that read past its ends.
     pub addressed_loads: bool,
+    /// It runs each small workgroup as a call, and reading a table of addresses in each costs more than recording does.
+    pub prefers_descriptors: bool,
+    /// A load through an address that is the same in all lanes is made even if no lane is active.
+    pub speculates_uniform_loads: bool,
     /// The iterations of all loops together after which the driver stops an invocation's loops without a word.
     pub max_loop_iterations: Option<u32>,
 }
@@ -136,6 +142,7 @@ impl Caps {
             max_allocation_bytes: 1 << 30,
             push_constant_bytes: 128,
             offset_alignment: 256,
+            buffer_addresses: false,
             int64: false,
             float64: false,
             storage8: false,
@@ -164,6 +171,11 @@ impl Target {
         Self { name, family: Family::Mobile, caps: Caps::baseline(), quirks: Quirks::default() }
     }
 
+    /// Whether kernels reach their tensors through a table of addresses, and not through descriptors.
+    pub fn takes_pointers(&self) -> bool {
+        self.caps.buffer_addresses && self.caps.int64 && !self.quirks.prefers_descriptors
+    }
+
     /// Adds what is known of lavapipe in this major version of Mesa.
     pub fn on_lavapipe(mut self, mesa_major: u32) -> Self {
         // Measured on 22.3 and 26.2. The versions between are taken to have the older one's faults.
@@ -182,6 +194,7 @@ impl Target {
             ieee_division: true,
             fused_mul_add: !old && cpu_fuses,
             exact_half_unpack: true,
+            speculates_uniform_loads: true,
             max_loop_iterations: old.then_some(65_535),
             ..self.quirks
         };

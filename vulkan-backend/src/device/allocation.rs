@@ -46,6 +46,11 @@ impl Allocation {
         Some(unsafe { std::slice::from_raw_parts_mut(address.as_ptr(), self.bytes) })
     }
 
+    /// Whether the host writes it in place.
+    pub(super) fn is_mapped(&self) -> bool {
+        self.heap.kind.access != HostAccess::None
+    }
+
     /// Whether the host reads it in place.
     pub fn is_readable(&self) -> bool {
         self.heap.kind.access == HostAccess::ReadWrite
@@ -87,7 +92,8 @@ impl Drop for Allocation {
 /// Bytes of device memory, as commands name them. It does not keep them alive.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Region {
-    /// Which block. No two blocks of a device ever have the same number.
+    /// Which block. No two blocks of a device ever have the same number. Where kernels take pointers, it is an entry
+    /// of their table instead, and there is no buffer.
     pub block: u64,
     pub buffer: vk::Buffer,
     /// The device's address of the block, or 0 if kernels take no addresses.
@@ -99,6 +105,11 @@ pub(crate) struct Region {
 impl Region {
     pub fn end(&self) -> usize {
         self.start + self.bytes
+    }
+
+    /// The device's address of its start.
+    pub fn address(&self) -> u64 {
+        self.device_address + self.start as u64
     }
 
     /// Whether they share a byte.

@@ -47,6 +47,9 @@ impl Block {
             usage |= Usage::SHADER_DEVICE_ADDRESS;
         }
         let mut info = vk::BufferCreateInfo::default().size((bytes + 2 * kind.margin()) as u64).usage(usage);
+        if driver.families.len() > 1 {
+            info = info.sharing_mode(vk::SharingMode::CONCURRENT).queue_family_indices(&driver.families);
+        }
         let mut external = vk::ExternalMemoryBufferCreateInfo::default().handle_types(HOST_POINTER);
         if driver.host_import.is_some() {
             info = info.push_next(&mut external);
@@ -118,7 +121,7 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        self.driver.settle(*self.busy_until.get_mut());
+        self.driver.compute().settle(*self.busy_until.get_mut());
         // SAFETY: the work that used its allocations is done. Freeing unmaps, and takes a null handle.
         unsafe {
             self.driver.raw.destroy_buffer(self.buffer, None);

@@ -11,11 +11,14 @@ use vulkhlo_core::Result;
 
 use super::driver::Driver;
 use super::pipeline::Pipeline;
+use super::queue::QueueKind;
 use super::{Region, Ticket};
 
 /// Descriptor pools grow from the first of these numbers of sets to the second.
 const SETS_PER_POOL: (usize, usize) = (8, 1024);
 const DESCRIPTORS_PER_SET: usize = 6;
+/// The most that one command can carry.
+const MAX_UPDATE_BYTES: usize = 1 << 16;
 
 /// How often recorded commands are submitted.
 #[derive(Clone, Copy)]
@@ -29,6 +32,8 @@ pub(crate) enum Usage {
 pub(crate) struct CommandStore {
     driver: Arc<Driver>,
     usage: Usage,
+    /// The queue that its commands are for.
+    queue: QueueKind,
     /// The last submission of its commands, which a reset or a drop waits for.
     pub busy_until: Ticket,
     pool: vk::CommandPool,
@@ -48,14 +53,15 @@ struct DescriptorPool {
 }
 
 impl CommandStore {
-    pub(super) fn new(driver: Arc<Driver>, usage: Usage) -> Result<Self> {
-        let info = vk::CommandPoolCreateInfo::default().queue_family_index(driver.queue_family);
-        // SAFETY: the family is the one of the device's queue.
+    pub(super) fn new(driver: Arc<Driver>, usage: Usage, queue: QueueKind) -> Result<Self> {
+        let info = vk::CommandPoolCreateInfo::default().queue_family_index(driver.queue(queue).family());
+        // SAFETY: the family is that of one of the device's queues.
         let pool = driver.call("create a command pool", |device| unsafe { device.create_command_pool(&info, None) })?;
         let (buffers, descriptor_pools, sets) = Default::default();
         Ok(Self {
             driver,
             usage,
+            queue,
             busy_until: 0,
             pool,
             buffers,
@@ -71,7 +77,7 @@ impl CommandStore {
         if self.buffers_used == 0 {
             return Ok(());
         }
-        self.driver.wait(self.busy_until)?;
+        self.driver.queue(self.queue).wait(self.busy_until)?;
         let flags = vk::CommandPoolResetFlags::empty();
         // SAFETY: the pool is borrowed exclusively, and its buffers are not pending.
         self.driver.call("reset a command pool", |device| unsafe { device.reset_command_pool(self.pool, flags) })?;
@@ -162,7 +168,7 @@ impl CommandStore {
 
 impl Drop for CommandStore {
     fn drop(&mut self) {
-        self.driver.settle(self.busy_until);
+        self.driver.queue(self.queue).settle(self.busy_until);
         // SAFETY: none of its commands is pending.
         unsafe {
             self.driver.raw.destroy_command_pool(self.pool, None);
@@ -229,6 +235,14 @@ impl Encoder<'_> {
         unsafe { self.store.driver.raw.cmd_copy_buffer(self.buffer, from.buffer, to.buffer, &[copy]) }
     }
 
+    /// Writes whole words, which are kept in the commands, to a region of their size that starts at a word.
+    pub fn update(&mut self, to: Region, data: &[u8]) {
+        for (start, part) in (to.start..).step_by(MAX_UPDATE_BYTES).zip(data.chunks(MAX_UPDATE_BYTES)) {
+            // SAFETY: the buffer is recording, the region lies inside its block, and the part is not too long.
+            unsafe { self.store.driver.raw.cmd_update_buffer(self.buffer, to.buffer, start as u64, part) }
+        }
+    }
+
     /// Orders all earlier commands before all later ones.
     pub fn barrier(&mut self) {
         self.barrier_also_before(vk::PipelineStageFlags::empty(), vk::AccessFlags::empty());
@@ -260,11 +274,12 @@ impl Encoder<'_> {
 
     fn barrier_also_before(&mut self, stage: vk::PipelineStageFlags, access: vk::AccessFlags) {
         use vk::{AccessFlags as Access, PipelineStageFlags as Stage};
-        let stages = Stage::COMPUTE_SHADER | Stage::TRANSFER;
-        let writes = Access::SHADER_WRITE | Access::TRANSFER_WRITE;
-        let barrier = vk::MemoryBarrier::default()
-            .src_access_mask(writes)
-            .dst_access_mask(writes | Access::SHADER_READ | Access::TRANSFER_READ | access);
+        let (mut stages, mut writes, mut reads) = (Stage::TRANSFER, Access::TRANSFER_WRITE, Access::TRANSFER_READ);
+        if self.store.queue == QueueKind::Compute {
+            (stages, writes, reads) =
+                (stages | Stage::COMPUTE_SHADER, writes | Access::SHADER_WRITE, reads | Access::SHADER_READ);
+        }
+        let barrier = vk::MemoryBarrier::default().src_access_mask(writes).dst_access_mask(writes | reads | access);
         let (device, flags) = (&self.store.driver.raw, vk::DependencyFlags::empty());
         // SAFETY: the buffer is recording.
         unsafe { device.cmd_pipeline_barrier(self.buffer, stages, stages | stage, flags, &[barrier], &[], &[]) }

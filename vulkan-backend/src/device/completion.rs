@@ -50,5 +50,5 @@ pub(super) fn register(driver: &Arc<Driver>) {
 /// Returns when every open device has done its work. A driver may crash if the process ends under it.
 pub fn finish_all_work() {
     let open: Vec<_> = lock(&OPEN).iter().filter_map(Weak::upgrade).collect();
-    open.iter().for_each(|driver| driver.settle(driver.submitted()));
+    open.iter().for_each(|driver| driver.settle_all());
 }

@@ -14,6 +14,8 @@ pub struct Counters {
     pub recordings: u64,
     /// Batches of work submitted.
     pub submissions: u64,
+    /// Those of them that went to a queue for transfers.
+    pub transfer_submissions: u64,
     /// How often the host has waited for work that it did not know to be done.
     pub waits: u64,
     /// How often it has found the queue full, and so had to wait.

@@ -1,4 +1,4 @@
-//! A logical device and its queue, and the one place where a failed Vulkan call becomes an error.
+//! A logical device and its queues, and the one place where a failed Vulkan call becomes an error.
 
 #![allow(unsafe_code)]
 
@@ -11,7 +11,7 @@ use vulkhlo_core::{Error, ErrorKind, Result};
 
 use super::counters::Tally;
 use super::lock;
-use super::queue::Queue;
+use super::queue::{Queue, Queues};
 
 /// A failure to inject, for tests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,8 +26,10 @@ pub enum Fault {
 pub(crate) struct Driver {
     pub raw: ash::Device,
     pub name: String,
-    pub(super) queue: Queue,
-    pub queue_family: u32,
+    /// By their kinds.
+    pub(super) queues: Vec<Queue>,
+    /// Their families, each once.
+    pub families: Vec<u32>,
     /// Where the device has it.
     pub statistics: Option<ash::khr::pipeline_executable_properties::Device>,
     /// Where memory is to be imported from the host, and not allocated by the driver.
@@ -39,21 +41,21 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    /// Takes over a device that has one queue of this family.
-    pub fn new(raw: ash::Device, name: String, queue_family: u32) -> Self {
-        // SAFETY: the device was created with this queue.
-        let queue = Queue::new(unsafe { raw.get_device_queue(queue_family, 0) });
-        Self {
+    /// Takes over a device that has one queue of each of these families.
+    pub(super) fn new(raw: ash::Device, name: String, queues: Queues) -> Result<Self> {
+        let mut driver = Self {
             raw,
             name,
-            queue,
-            queue_family,
+            queues: Vec::new(),
+            families: queues.families(),
             statistics: None,
             host_import: None,
             tally: Tally::default(),
             lost: false.into(),
             injected: Mutex::new(None),
-        }
+        };
+        driver.open_queues(queues)?;
+        Ok(driver)
     }
 
     /// Makes a call that can fail. `action` completes "cannot ...".
@@ -119,7 +121,7 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        self.close_queue();
+        self.close_queues();
         // SAFETY: each object of the device holds the driver, so none is left, and every submission was waited for.
         unsafe { self.raw.destroy_device(None) }
     }

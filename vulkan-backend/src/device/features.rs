@@ -15,17 +15,27 @@ pub enum Feature {
     Pointers,
     /// The device's own conversions to and from `f16`.
     Float16,
+    /// Staged transfers on a queue of their own, beside the work that computes. It needs timeline semaphores.
+    TransferQueue,
+    /// One semaphore that counts a queue's submissions, in place of a fence for each.
+    TimelineSemaphores,
 }
 
 impl Feature {
-    const NAMES: [(Self, &str); 3] =
-        [(Self::CooperativeMatrix, "cooperative-matrix"), (Self::Pointers, "pointers"), (Self::Float16, "float16")];
+    const NAMES: [(Self, &str); 5] = [
+        (Self::CooperativeMatrix, "cooperative-matrix"),
+        (Self::Pointers, "pointers"),
+        (Self::Float16, "float16"),
+        (Self::TransferQueue, "transfer-queue"),
+        (Self::TimelineSemaphores, "timeline-semaphores"),
+    ];
 
     pub(crate) fn turned_off(self, mut target: Target) -> Target {
         match self {
             Self::CooperativeMatrix => target.caps.cooperative_matrices.clear(),
-            Self::Pointers => target.quirks.addressed_loads = false,
+            Self::Pointers => (target.caps.buffer_addresses, target.quirks.addressed_loads) = (false, false),
             Self::Float16 => target.caps.float16_controls = Default::default(),
+            Self::TransferQueue | Self::TimelineSemaphores => {}
         }
         target
     }

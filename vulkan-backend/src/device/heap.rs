@@ -115,7 +115,7 @@ impl Heap {
     }
 
     pub(super) fn free(&self, allocation: &Allocation) {
-        allocation.block.busy_until.fetch_max(self.driver.submitted(), Ordering::AcqRel);
+        allocation.block.busy_until.fetch_max(self.driver.compute().submitted(), Ordering::AcqRel);
         lock(&self.state).free(allocation);
     }
 

@@ -4,6 +4,7 @@
 
 use ash::vk::MemoryPropertyFlags as Flags;
 use ash::{ext, vk};
+use vulkhlo_compiler::target::Target;
 
 use super::instance::Instance;
 
@@ -29,15 +30,22 @@ pub enum HostAccess {
 pub(super) struct MemoryKind {
     pub types: Vec<u32>,
     pub access: HostAccess,
-    /// Whether kernels load from it by address.
+    /// Whether kernels reach it by address.
     pub addressed: bool,
+    /// Whether their loads overrun a tensor, as lavapipe's do by up to a subgroup.
+    pub is_overrun: bool,
 }
 
 impl MemoryKind {
-    /// The unused bytes at each end of a block. Loads by address are not checked, and overrun by up to a subgroup.
+    /// The unused bytes at each end of a block.
     pub fn margin(&self) -> usize {
-        if self.addressed { 256 } else { 0 }
+        if self.is_overrun { 256 } else { 0 }
     }
+}
+
+/// Whether a target's kernels need `bufferDeviceAddress`.
+pub(super) fn uses_addresses(target: &Target) -> bool {
+    target.takes_pointers() || target.quirks.addressed_loads
 }
 
 /// A device's heaps and memory types.
@@ -66,20 +74,20 @@ impl Memory {
     }
 
     /// The memory of tensors.
-    pub fn for_tensors(&self, access: HostAccess, addressed: bool) -> MemoryKind {
+    pub fn for_tensors(&self, access: HostAccess, target: &Target) -> MemoryKind {
         let types = match access {
             HostAccess::None => self.types(Flags::DEVICE_LOCAL),
             HostAccess::Write => self.roomy_types(WRITABLE),
             HostAccess::ReadWrite => self.types(UNIFIED),
         };
-        MemoryKind { types, access, addressed }
+        MemoryKind { types, access, addressed: uses_addresses(target), is_overrun: target.quirks.addressed_loads }
     }
 
     /// The memory of staging buffers. Every device has a coherent type, so nothing needs flushing.
     pub fn for_staging(&self) -> MemoryKind {
         let coherent = Flags::HOST_VISIBLE | Flags::HOST_COHERENT;
         let types = [coherent | Flags::HOST_CACHED, coherent].map(|flags| self.types(flags));
-        MemoryKind { types: types.concat(), access: HostAccess::ReadWrite, addressed: false }
+        MemoryKind { types: types.concat(), access: HostAccess::ReadWrite, addressed: false, is_overrun: false }
     }
 
     /// The heap that a kind's first choice is in.
@@ -144,7 +152,7 @@ mod tests {
             let memory = discrete(window);
             assert!(!memory.is_unified());
             assert_eq!(memory.access(true), access);
-            assert_eq!(memory.for_tensors(access, false).types[0], first_type);
+            assert_eq!(memory.for_tensors(access, &Target::baseline()).types[0], first_type);
             assert_eq!(memory.for_staging().types[0], 2);
         }
     }

@@ -12,6 +12,7 @@ mod disk_cache;
 mod driver;
 mod dump;
 mod features;
+mod fences;
 mod free_list;
 mod heap;
 mod instance;
@@ -32,6 +33,7 @@ mod tunings;
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -65,6 +67,7 @@ use self::heap::{Heap, Limits, Urgency};
 use self::instance::Instance;
 use self::physical::Physical;
 use self::pipeline::Pipelines;
+use self::queue::QueueKind;
 use self::selection::presented;
 use self::stream::Loans;
 use self::timestamps::Clock;
@@ -83,9 +86,11 @@ pub struct Device(Arc<Shared>);
 struct Shared {
     info: DeviceInfo,
     target: Target,
-    /// What programs are compiled for instead, once a probe has failed.
-    fallback: OnceLock<Target>,
-    spoils_probes: bool,
+    /// What programs are compiled for instead, once the probe of pointers or the later one of matrices has failed.
+    fallbacks: [OnceLock<Target>; 2],
+    pointers_are_checked: AtomicBool,
+    /// What it was opened with.
+    origin: (usize, DeviceOptions),
     /// The cache folder, and all that a cache's contents depend on.
     cache: (Option<PathBuf>, String),
     max_groups: [u32; 3],
@@ -96,9 +101,9 @@ struct Shared {
     host_heap: Arc<Heap>,
     pipelines: Pipelines,
     tunings: Tunings,
-    tune_budget: Option<Duration>,
     arenas: Mutex<Vec<Arena>>,
-    loans: Mutex<Loans>,
+    /// By the kind of queue.
+    loans: [Mutex<Loans>; 2],
 }
 
 impl Device {
@@ -138,7 +143,7 @@ impl Device {
         target = options.disabled.iter().fold(target, |target, feature| feature.turned_off(target));
 
         let (info, limits) = (physical.info(), physical.limits());
-        let driver = Arc::new(physical.open(&target)?);
+        let driver = Arc::new(physical.open(&target, physical.queues(&target, options))?);
         completion::register(&driver);
         let [device_heap, host_heap] = heaps(physical, &target, &driver, options);
         let cache_file = |kind| Some(CacheFile::new(options.cache_dir.as_ref()?, kind, &physical.cache_key()));
@@ -151,13 +156,13 @@ impl Device {
             host_heap,
             pipelines: Pipelines::new(driver.clone(), physical.subgroup_control(), disk_cache),
             tunings: Tunings::open(cache_file("schedules")),
-            tune_budget: options.tune,
             arenas: Mutex::default(),
-            loans: Mutex::default(),
+            loans: Default::default(),
             info,
             target,
-            fallback: OnceLock::new(),
-            spoils_probes: options.spoils_probes,
+            fallbacks: Default::default(),
+            pointers_are_checked: false.into(),
+            origin: (index, options.clone()),
             cache: (options.cache_dir.clone(), physical.cache_key()),
             driver,
         }));
@@ -173,17 +178,19 @@ impl Device {
     /// The limits and features that programs are compiled for.
     #[doc(hidden)]
     pub fn target(&self) -> &Target {
-        self.0.fallback.get().unwrap_or(&self.0.target)
+        self.0.fallbacks.iter().rev().find_map(OnceLock::get).unwrap_or(&self.0.target)
     }
 
     /// What it has done so far, and the memory that it holds.
     pub fn counters(&self) -> Counters {
         let (tally, usage) = (&self.0.driver.tally, self.0.device_heap.usage());
+        let transfer_submissions = self.0.driver.transfer().map_or(0, |queue| queue.submitted());
         Counters {
             pipelines_created: tally.pipelines.get(),
             device_allocations: tally.allocations.get(),
             recordings: tally.recordings.get(),
-            submissions: self.0.driver.submitted(),
+            submissions: self.0.driver.compute().submitted() + transfer_submissions,
+            transfer_submissions,
             waits: tally.waits.get(),
             full_queue_waits: tally.full_queue_waits.get(),
             bytes_in_use: usage.in_use as u64,
@@ -195,13 +202,13 @@ impl Device {
 
     /// Returns when all the work that is queued so far has finished.
     pub fn synchronize(&self) -> Result<()> {
-        self.wait(self.0.driver.submitted())
+        self.wait(self.0.driver.compute().submitted())
     }
 
     /// Returns pooled arenas and other idle memory to the driver, once the work that uses them has finished.
     pub fn trim(&self) {
-        self.settle(self.0.driver.submitted());
-        drop(self.recall_loans());
+        self.0.driver.settle_all();
+        [QueueKind::Compute, QueueKind::Transfer].into_iter().for_each(|kind| drop(self.recall_loans(kind)));
         lock(&self.0.arenas).clear();
         self.0.device_heap.trim();
         self.0.host_heap.trim();
@@ -234,16 +241,16 @@ impl Device {
     }
 
     pub(crate) fn is_done(&self, ticket: Ticket) -> bool {
-        self.0.driver.is_done(ticket)
+        self.0.driver.compute().is_done(ticket)
     }
 
     pub(crate) fn wait(&self, ticket: Ticket) -> Result<()> {
-        self.0.driver.wait(ticket).and_then(|()| check_validation())
+        self.0.driver.compute().wait(ticket).and_then(|()| check_validation())
     }
 
     /// Waits until what a ticket's commands use can be destroyed.
     pub(crate) fn settle(&self, ticket: Ticket) {
-        self.0.driver.settle(ticket);
+        self.0.driver.compute().settle(ticket);
     }
 
     pub(crate) fn count_recording(&self) {
@@ -258,13 +265,25 @@ impl Device {
         self.0.max_groups
     }
 
-    /// Compiles for a lesser target from now on. Says whether that is news.
-    pub(crate) fn fall_back(&self, target: Target) -> bool {
-        self.0.fallback.set(target).is_ok()
+    /// Compiles without a feature that has a probe from now on. Says whether that is news.
+    pub(crate) fn fall_back(&self, feature: Feature) -> bool {
+        self.0.fallbacks[usize::from(feature != Feature::Pointers)]
+            .set(feature.turned_off(self.target().clone()))
+            .is_ok()
+    }
+
+    pub(crate) fn pointers_are_checked(&self) -> &AtomicBool {
+        &self.0.pointers_are_checked
+    }
+
+    /// The same device once more, with nothing shared, so that this one outlives whatever is done to that.
+    pub(crate) fn twin(&self) -> Result<Self> {
+        let (index, options) = &self.0.origin;
+        Self::open_with(*index, &DeviceOptions { cache_dir: None, tune: None, memory_limit: None, ..options.clone() })
     }
 
     pub(crate) fn spoils_probes(&self) -> bool {
-        self.0.spoils_probes
+        self.0.origin.1.spoils_probes
     }
 
     /// The key of a fact about this device and driver, and the file that keeps it, if there is a cache folder.
@@ -295,7 +314,7 @@ impl Device {
 
     /// How long to tune each module that is compiled, if at all.
     pub(crate) fn tune_budget(&self) -> Option<Duration> {
-        self.0.tune_budget
+        self.0.origin.1.tune
     }
 
     pub(crate) fn save_pipelines(&self) {
@@ -303,7 +322,7 @@ impl Device {
     }
 
     pub(crate) fn command_store(&self, usage: Usage) -> Result<CommandStore> {
-        CommandStore::new(self.0.driver.clone(), usage)
+        CommandStore::new(self.0.driver.clone(), usage, QueueKind::Compute)
     }
 
     pub(crate) fn stopwatch(&self, spans: usize) -> Result<Stopwatch> {
@@ -337,7 +356,7 @@ fn heaps(physical: &Physical, target: &Target, driver: &Arc<Driver>, options: &D
     } else {
         memory.access(target.caps.staging)
     };
-    let tensors = memory.for_tensors(options.host_access.unwrap_or(access), target.quirks.addressed_loads);
+    let tensors = memory.for_tensors(options.host_access.unwrap_or(access), target);
     // Past its own memory, the driver of a discrete GPU pages to the host's. Others have only the host's.
     let capacity = options.memory_limit.unwrap_or(if is_discrete { memory.bytes() } else { u64::MAX });
     let [max_bytes, capacity] =

@@ -1,7 +1,8 @@
 //! Moving bytes between the host and the device.
 //!
 //! The host reads and writes mapped memory itself. The rest goes through staging memory in pieces, of which several are
-//! in flight, so that the host's copy of one overlaps the device's copy of another.
+//! in flight, so that the host's copy of one overlaps the device's copy of another. On a queue for transfers, they
+//! also overlap the work that computes.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,6 +13,8 @@ use super::stream::STAGING_BYTES;
 use super::{Allocation, Device, Purpose, Region, Stream, Ticket};
 
 const PIECE_BYTES: usize = STAGING_BYTES / 4;
+/// A shorter copy takes less time than passing from one queue to another.
+const MIN_OVERLAPPED_BYTES: usize = 1 << 20;
 
 /// The offsets and sizes of the pieces of a transfer.
 fn pieces(bytes: usize) -> impl Iterator<Item = (usize, usize)> {
@@ -44,19 +47,22 @@ impl Device {
             from.read_mapped(offset, out);
             return Ok(());
         }
-        let (mut stream, mut in_flight, bytes) = (self.stream()?, VecDeque::new(), out.len());
-        let mut receive = |(ticket, staging, start, size): (Ticket, Arc<Allocation>, usize, usize)| {
-            self.wait(ticket).map(|()| staging.read_mapped(0, &mut out[start..][..size]))
+        let (mut in_flight, bytes) = (VecDeque::new(), out.len());
+        // However short it is, it should not wait for later work.
+        let overlaps = bytes >= MIN_OVERLAPPED_BYTES || written < self.0.driver.compute().submitted();
+        let mut stream = if overlaps { self.transfer_stream(written)? } else { self.stream()? };
+        let mut receive = |stream: &Stream, (ticket, staging, start, size): (Ticket, Arc<Allocation>, usize, usize)| {
+            stream.wait(ticket).map(|()| staging.read_mapped(0, &mut out[start..][..size]))
         };
         for (start, size) in pieces(bytes) {
-            let staging = Arc::new(self.allocate_staging(size)?);
+            let staging = Arc::new(stream.allocate_staging(size)?);
             stream.copy(from.region(offset + start, size), staging.region(0, size), Some(staging.clone()))?;
             in_flight.push_back((stream.ticket(), staging, start, size));
             if in_flight.len() == STAGING_BYTES / PIECE_BYTES {
-                in_flight.pop_front().map(&mut receive).transpose()?;
+                in_flight.pop_front().map(|piece| receive(&stream, piece)).transpose()?;
             }
         }
-        in_flight.into_iter().try_for_each(receive)
+        in_flight.into_iter().try_for_each(|piece| receive(&stream, piece))
     }
 
     /// A new allocation with a copy of some bytes of this device.
@@ -81,9 +87,10 @@ impl Device {
         if let Some(memory) = to.mapped_mut().filter(|_| is_idle) {
             pieces(bytes).try_for_each(|(start, size)| fill(start, &mut memory[start..][..size]))?;
         } else {
-            let mut stream = self.stream()?;
+            let overlaps = bytes >= MIN_OVERLAPPED_BYTES;
+            let mut stream = if overlaps { self.transfer_stream(to.busy_until)? } else { self.stream()? };
             stream.write_staged(&to, 0, bytes, fill)?;
-            to.busy_until = stream.ticket();
+            to.busy_until = stream.join()?;
         }
         Ok(to)
     }
@@ -99,6 +106,17 @@ impl Stream<'_> {
         self.write_staged(to, offset, data.len(), copy_from(data))
     }
 
+    /// Overwrites the first few words of memory of the caller's own, ahead of its commands and in one batch with them.
+    pub fn update(&mut self, to: &Allocation, data: &[u8]) -> Result<()> {
+        if data.is_empty() || to.is_mapped() && self.device.is_done(self.ticket()) && to.write_mapped(0, data) {
+            return Ok(());
+        }
+        self.push_once(None, |encoder| {
+            encoder.update(to.region(0, data.len()), data);
+            Ok(())
+        })
+    }
+
     fn write_staged(
         &mut self,
         to: &Allocation,
@@ -107,7 +125,7 @@ impl Stream<'_> {
         mut fill: impl FnMut(usize, &mut [u8]) -> Result<()>,
     ) -> Result<()> {
         for (start, size) in pieces(bytes) {
-            let mut staging = self.device.allocate_staging(size)?;
+            let mut staging = self.allocate_staging(size)?;
             fill(start, &mut staging.mapped_mut().expect("staging memory is mapped")[..size])?;
             self.copy(staging.region(0, size), to.region(offset + start, size), Some(Arc::new(staging)))?;
         }

@@ -3,6 +3,7 @@
 //! Each slot has a binding of its own if there are enough, or several if it is longer than one may be. If there are
 //! too few, slots in one block share a binding. If there are still too few, the cheapest are staged: copied next to
 //! each other in scratch memory, and back if they are written. So is a slot that starts off the kernels' alignment.
+//! Pointers have no limit but that last one.
 
 use vulkhlo_core::{Error, Result};
 
@@ -32,7 +33,7 @@ pub(super) struct Bindings {
     pub layout: Layout,
     /// One for each binding.
     pub regions: Vec<Region>,
-    /// The push constants that follow the kernel's sizes.
+    /// What the [`Layout`] asks for besides the kernel's sizes.
     pub words: Vec<u32>,
     /// What the dispatch touches, as the validation layers see it: all of each binding.
     pub accesses: Vec<Access>,
@@ -86,6 +87,25 @@ pub(super) fn bind(
         windows.push(Window { region, slots: to_stage });
     }
     Ok(assign(&operands, windows, staged, &limits))
+}
+
+/// [`bind`] by pointers, for regions as [`table::region`](super::table::region) gives them.
+pub(super) fn point(mut operands: Vec<Operand>, scratch: impl FnOnce(usize) -> Result<Region>) -> Result<Bindings> {
+    let is_unaligned = |&slot: &usize| operands[slot].slot.bound && !operands[slot].view.start.is_multiple_of(UNIT);
+    let (to_stage, mut staged) = (Vec::from_iter((0..operands.len()).filter(is_unaligned)), Vec::new());
+    if !to_stage.is_empty() {
+        stage(&mut operands, &to_stage, &mut staged, scratch)?;
+    }
+    let (mut words, mut accesses) = (Vec::new(), Vec::new());
+    for &Operand { slot, view, .. } in &operands {
+        let offset = u32::try_from(view.start / UNIT)
+            .map_err(|_| Error::exhausted("a tensor starts over 64 GiB into its arena").help("use smaller tensors"))?;
+        words.extend([view.block as u32, offset]);
+        let region = view.spanning(view.start, view.end().next_multiple_of(UNIT));
+        accesses.push(Access { region, written: slot.written });
+    }
+    let layout = Layout::pointers(operands.iter().map(|operand| operand.view.bytes as u64));
+    Ok(Bindings { layout, regions: Vec::new(), words, accesses, staged })
 }
 
 /// Points the slots at copies, and returns the region of them all.
@@ -151,11 +171,11 @@ fn assign(operands: &[Operand], mut windows: Vec<Window>, staged: Vec<Staged>, l
 
     let mut words: Vec<_> = offsets.into_iter().flatten().collect();
     for Operand { view, .. } in operands.iter().filter(|operand| operand.slot.addressed) {
-        let address = view.device_address + view.start as u64;
+        let address = view.address();
         words.extend([address as u32, (address >> 32) as u32]);
         accesses.push(Access::read(*view));
     }
-    Bindings { layout: Layout { places }, regions, words, accesses, staged }
+    Bindings { layout: Layout::Descriptors(places), regions, words, accesses, staged }
 }
 
 struct Limits {

@@ -4,11 +4,11 @@ use std::borrow::Cow;
 
 use vulkhlo_core::{Error, Result, SymbolValues};
 
-use super::Input;
 use super::program::{Location, Owned, Program};
+use super::{Input, table};
 use crate::device::{Allocation, DeviceBuffer, Purpose, Region, Ticket};
 use crate::session::{SessionState, eval_size};
-use vulkhlo_compiler::plan::View;
+use vulkhlo_compiler::plan::{BufferId, View};
 
 pub(super) struct Frame<'a> {
     pub program: &'a Program,
@@ -28,6 +28,7 @@ pub(super) struct Located<'a> {
     pub memory: &'a Allocation,
     /// From the start of `memory`.
     pub offset: usize,
+    /// As recorded commands name it.
     pub region: Region,
     /// All of its buffer.
     pub buffer: Region,
@@ -67,26 +68,51 @@ impl<'a> Frame<'a> {
         self.session.symbols()
     }
 
-    /// Everything that recorded commands depend on: the sizes, and where the memory is.
+    /// The memory that may be elsewhere in the next execution, in the order of the table's entries.
+    pub fn moving(&self) -> impl Iterator<Item = &Allocation> {
+        (0..self.inputs.len()).map(|input| self.input(input)).chain(&self.owned).chain(self.session.chunks())
+    }
+
+    /// Everything that recorded commands depend on: the sizes, and where the memory is. With pointers, they depend only
+    /// on which inputs are taken over.
     pub fn signature(&self) -> Vec<u64> {
-        let inputs = (0..self.inputs.len()).map(|input| self.input(input));
-        let regions = inputs.chain(&self.owned).chain(self.session.chunks()).map(Allocation::whole);
-        let addresses = regions.flat_map(|region| [region.block, region.start as u64]);
-        self.symbols().iter().map(|(_, value)| value as u64).chain(addresses).collect()
+        let sizes = self.symbols().iter().map(|(_, value)| value as u64);
+        if self.program.takes_pointers {
+            return sizes.chain(self.inputs.iter().map(|it| matches!(it, Source::TakenOver(_)).into())).collect();
+        }
+        sizes.chain(self.moving().map(Allocation::whole).flat_map(|it| [it.block, it.start as u64])).collect()
+    }
+
+    /// The allocation that holds a buffer, that one's entry of the table, and the buffer's offset in it.
+    fn home(&self, id: BufferId) -> Result<(&Allocation, usize, usize)> {
+        let (inputs, chunks) = (self.inputs.len(), self.session.chunks());
+        let owned = |index: usize| (&self.owned[index], inputs + index, 0);
+        Ok(match self.program.buffers[id.index()].location {
+            Location::Input(input) => match &self.inputs[input] {
+                Source::Buffer(buffer) => (buffer.memory(), input, 0),
+                Source::TakenOver(index) => owned(*index),
+            },
+            Location::Owned(index) => owned(index),
+            Location::Arena => {
+                let (chunk, offset) = self.session.locate(id).ok_or_else(|| Error::internal("there is no arena"))?;
+                (&chunks[chunk], inputs + self.owned.len() + chunk, offset)
+            }
+            Location::Constant(index) => {
+                (&self.program.constants[index], inputs + self.owned.len() + chunks.len() + index, 0)
+            }
+        })
     }
 
     pub fn locate(&self, view: &View, values: &SymbolValues) -> Result<Located<'_>> {
-        let buffer = &self.program.buffers[view.buffer.index()];
-        let (memory, start) = match &buffer.location {
-            Location::Input(input) => (self.input(*input), 0),
-            Location::Owned(index) => (&self.owned[*index], 0),
-            Location::Constant(memory) => (memory, 0),
-            Location::Arena => self.session.locate(view.buffer).ok_or_else(|| Error::internal("there is no arena"))?,
+        let (buffer, (memory, entry, start)) = (&self.program.buffers[view.buffer.index()], self.home(view.buffer)?);
+        let name = |offset, bytes| {
+            let region = memory.region(offset, bytes);
+            if self.program.takes_pointers { table::region(entry, offset, bytes) } else { region }
         };
         let (size, bytes) = (eval_size(&buffer.bytes, self.symbols())?, eval_size(&view.bytes, values)?);
         if bytes == 0 {
             // An empty view may lie anywhere, even at the very end, where nothing can be bound.
-            let region = memory.region(0, 0);
+            let region = name(0, 0);
             return Ok(Located { memory, offset: 0, region, buffer: region });
         }
         let offset = eval_size(&view.offset, values)?;
@@ -94,7 +120,7 @@ impl<'a> Frame<'a> {
             return Err(Error::internal(format!("{bytes} bytes at {offset} leave the {size} of {}", buffer.name)));
         }
         let offset = start + offset;
-        Ok(Located { memory, offset, region: memory.region(offset, bytes), buffer: memory.region(start, size) })
+        Ok(Located { memory, offset, region: name(offset, bytes), buffer: name(start, size) })
     }
 
     /// The outputs, which are written when `ticket` is done.

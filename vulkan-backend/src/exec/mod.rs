@@ -1,6 +1,8 @@
 //! Running plans: from steps to commands, recorded once and replayed.
 
 mod bindings;
+mod command;
+mod copy;
 mod frame;
 mod hazards;
 mod profiler;
@@ -9,6 +11,7 @@ mod recording;
 mod report;
 mod run;
 mod statistics;
+mod table;
 mod trace;
 mod translate;
 mod watchdog;
@@ -86,6 +89,7 @@ impl Executable {
     /// Loads a plan from [`Device::plan`].
     pub fn from_plan(device: &Device, mut plan: Plan) -> Result<Self> {
         let session = DeviceSessionHandler::at_typical_sizes(&mut plan)?;
+        device.check_pointers()?;
         let program = Program::new(device, plan)?;
         device.save_pipelines();
         let (recordings, layout, handler, busy_until) = Default::default();
@@ -240,10 +244,13 @@ impl Executable {
         let cached = lock(&self.recordings).take(&signature);
         let mut recording = cached.or_else(|evicted| {
             handlers_layout.iter().try_for_each(|layout| self.session.check(self.device(), layout))?;
-            Recording::new(self.device(), signature, evicted.map(|old| *old))
+            Recording::new(&frame, signature, evicted.map(|old| *old))
         })?;
 
         let mut stream = self.device().stream()?;
+        if let Some(table) = &mut recording.table {
+            table.write(&frame, &mut stream)?;
+        }
         let (values, counters) = (state.symbols().clone(), Vec::new());
         let queued = Run {
             frame: &frame,
@@ -267,6 +274,7 @@ impl Executable {
 impl Device {
     /// Compiles a module as far as its plan: the kernels, the buffers and the steps, with the tuned schedules.
     pub fn plan(&self, module: &Module) -> Result<Plan> {
+        self.check_pointers()?;
         if let Some(budget) = self.tune_budget() {
             self.tune(module, &SymbolValues::default(), budget)?;
         }

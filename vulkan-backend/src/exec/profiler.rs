@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use vulkhlo_core::Result;
 
+use super::command::{Action, Command, Work};
 use super::report::{Profile, ProfileEntry};
-use super::translate::{Action, BATCH_COMMANDS, Command, Work};
+use super::translate::BATCH_COMMANDS;
 use crate::device::{Device, Stopwatch, Stream};
 
 /// The timeline ends after this many events. The totals go on.
@@ -46,6 +47,7 @@ impl Profiler {
         for (command, time) in batch.iter().zip(self.stopwatch.take()?) {
             match &command.action {
                 Action::Copy { .. } => self.add(Subject::Other("copy"), "copy", &[], command.work, time),
+                Action::Update { .. } => self.add(Subject::Other("arguments"), "arguments", &[], command.work, time),
                 Action::Dispatch(launch) => {
                     let subject = Subject::Kernel(Arc::as_ptr(launch.info) as usize);
                     self.add(subject, &launch.info.label, &launch.info.ops, command.work, time);

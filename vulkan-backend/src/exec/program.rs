@@ -8,10 +8,14 @@ use vulkhlo_core::ir::{Alias, Constraint, TensorType};
 use vulkhlo_core::{Dim, Error, Result};
 
 use super::bindings::{self, Operand, UNIT};
+use super::copy;
 use crate::device::{Allocation, Device, DeviceKind, Pipeline, Region, lock};
-use vulkhlo_compiler::plan::{BufferId, Dispatch, Home, KernelId, Plan, Step, View, walk};
+use vulkhlo_compiler::plan::{BufferId, Dispatch, Home, KernelInfo, Plan, Step, View, walk};
 use vulkhlo_compiler::shader::Kernel;
 use vulkhlo_compiler::shader::spirv::Layout;
+
+/// A batch may have this many bytes of arguments that are not pushed, or more if one kernel does.
+const ARGUMENT_BYTES: usize = 64 << 10;
 
 pub(super) struct Program {
     pub device: Device,
@@ -23,8 +27,14 @@ pub(super) struct Program {
     pub aliases: Vec<Alias>,
     pub buffers: Vec<Buffer>,
     pub owned: Vec<Owned>,
+    pub constants: Vec<Allocation>,
     pub steps: Vec<Step>,
     pub kernels: Vec<CompiledKernel>,
+    pub takes_pointers: bool,
+    /// The kernel that copies, where it takes pointers and has anything to copy.
+    pub copy: Option<(CompiledKernel, Arc<KernelInfo>)>,
+    /// The room that a batch has for arguments that are not pushed.
+    pub argument_bytes: usize,
 }
 
 pub(super) struct Buffer {
@@ -37,7 +47,8 @@ pub(super) enum Location {
     Input(usize),
     /// One of [`Program::owned`].
     Owned(usize),
-    Constant(Allocation),
+    /// One of [`Program::constants`].
+    Constant(usize),
     Arena,
 }
 
@@ -60,7 +71,7 @@ impl Program {
         copy_donated_inputs(&mut plan);
         let Plan { name, inputs, outputs, buffers: planned, kernels, steps, constraints, aliases } = plan;
 
-        let (mut buffers, mut owned) = (Vec::new(), Vec::new());
+        let (mut buffers, mut owned, mut constants) = (Vec::new(), Vec::new(), Vec::new());
         for (index, buffer) in planned.into_iter().enumerate() {
             let location = match buffer.home {
                 Home::Input(input) => Location::Input(input),
@@ -70,7 +81,8 @@ impl Program {
                 }
                 Home::Constant(tensor) => {
                     let memory = device.upload_constant(tensor.data());
-                    Location::Constant(memory.map_err(|error| error.about(&buffer.name))?)
+                    constants.push(memory.map_err(|error| error.about(&buffer.name))?);
+                    Location::Constant(constants.len() - 1)
                 }
                 Home::Arena => Location::Arena,
             };
@@ -82,7 +94,17 @@ impl Program {
         };
         let outputs = outputs.into_iter().map(output).collect::<Result<_>>()?;
         let compiled = |kernel| CompiledKernel { kernel: Arc::new(kernel), pipelines: Mutex::default() };
+        let (target, takes_pointers) = (device.target(), device.target().takes_pointers());
+        let in_memory = kernels.iter().filter(|kernel| takes_pointers && !Layout::pushes_arguments(kernel, target));
+        let argument_bytes =
+            in_memory.map(|it| ARGUMENT_BYTES.max(8 * Layout::argument_words(it).div_ceil(2) as usize)).max();
         let kernels = kernels.into_iter().map(compiled).collect();
+        // A view that is not aligned is copied too.
+        let may_copy = walk(&steps).any(|step| match step {
+            Step::Dispatch(it) => it.views.iter().any(|view| view.offset.exact_div(&UNIT.into()).is_none()),
+            step => matches!(step, Step::Copy { .. }),
+        });
+        let copy = (takes_pointers && may_copy).then(|| copy::kernel(target)).transpose()?;
 
         let program = Self {
             device: device.clone(),
@@ -93,8 +115,12 @@ impl Program {
             aliases,
             buffers,
             owned,
+            constants,
             steps,
             kernels,
+            takes_pointers,
+            copy: copy.map(|kernel| (compiled(kernel), KernelInfo::new("copy").into())),
+            argument_bytes: argument_bytes.unwrap_or(0),
         };
         program.compile_ahead()?;
         Ok(program)
@@ -105,8 +131,11 @@ impl Program {
     }
 
     /// The pipeline, which lives as long as the program.
-    pub fn pipeline(&self, kernel: KernelId, layout: &Layout) -> Result<Arc<Pipeline>> {
-        let CompiledKernel { kernel, pipelines } = &self.kernels[kernel.index()];
+    pub fn pipeline(
+        &self,
+        CompiledKernel { kernel, pipelines }: &CompiledKernel,
+        layout: &Layout,
+    ) -> Result<Arc<Pipeline>> {
         let mut pipelines = lock(pipelines);
         if let Some((_, pipeline)) = pipelines.iter().find(|(known, _)| known == layout) {
             return Ok(pipeline.clone());
@@ -127,7 +156,8 @@ impl Program {
         let next = AtomicUsize::new(0);
         let work = || {
             while let Some((dispatch, layout)) = jobs.get(next.fetch_add(1, Ordering::Relaxed)) {
-                self.pipeline(dispatch.kernel, layout).map_err(|error| error.about(&dispatch.info.label))?;
+                let kernel = &self.kernels[dispatch.kernel.index()];
+                self.pipeline(kernel, layout).map_err(|error| error.about(&dispatch.info.label))?;
             }
             Ok(())
         };
@@ -151,10 +181,14 @@ impl Program {
     /// The layout that a dispatch has if its symbolic views are small and aligned, unless it shares bindings.
     fn foreseen_layout(&self, dispatch: &Dispatch) -> Option<Layout> {
         let (slots, target) = (self.kernels[dispatch.kernel.index()].kernel.slots(), self.device.target());
-        if slots.len() > target.caps.max_buffers as usize || dispatch.groups.contains(&Dim::ZERO) {
+        let shares_bindings = !self.takes_pointers && slots.len() > target.caps.max_buffers as usize;
+        if shares_bindings || dispatch.groups.contains(&Dim::ZERO) {
             return None;
         }
         let or = |size: &Dim, guess| size.as_constant().and_then(|size| usize::try_from(size).ok()).unwrap_or(guess);
+        if self.takes_pointers {
+            return Some(Layout::pointers(dispatch.views.iter().map(|view| or(&view.bytes, UNIT) as u64)));
+        }
         let operand = |(view, &slot): (&View, _)| {
             let (start, bytes) = (or(&view.offset, 0), or(&view.bytes, UNIT));
             let region = Region { block: view.buffer.index() as u64, start, bytes, ..Region::default() };

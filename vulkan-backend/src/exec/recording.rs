@@ -1,11 +1,13 @@
-//! Commands that are kept for the next execution with the same sizes and memory.
+//! Commands that are kept for the next execution with the same sizes, and without pointers the same memory.
 
 use std::collections::HashMap;
 
 use vulkhlo_core::Result;
 
+use super::frame::Frame;
+use super::table::Table;
 use super::translate::Scratch;
-use crate::device::{Allocation, CommandBuffer, CommandStore, Device, Region, Usage};
+use crate::device::{Allocation, CommandBuffer, CommandStore, Region, Usage};
 
 /// An executable keeps this many recordings, and fewer if their weights add up to more than [`MAX_WEIGHT`].
 const MAX_RECORDINGS: usize = 32;
@@ -13,8 +15,8 @@ const MAX_RECORDINGS: usize = 32;
 const MAX_WEIGHT: usize = 1 << 16;
 /// What a command buffer weighs when empty.
 const BUFFER_WEIGHT: usize = 8;
-/// The bytes of scratch memory that weigh as much as a command.
-const BYTES_PER_COMMAND: usize = 1024;
+/// The bytes of scratch memory or of arguments that weigh as much as a command.
+pub(super) const BYTES_PER_COMMAND: usize = 1024;
 
 /// A run of steps that need no host.
 #[derive(PartialEq, Eq, Hash)]
@@ -40,6 +42,8 @@ pub(super) struct Recording {
     pub fetches: HashMap<Region, CommandBuffer>,
     pub mailbox: Option<Allocation>,
     pub scratch: Scratch,
+    /// Where kernels take pointers.
+    pub table: Option<Table>,
 }
 
 /// Storage for a bounded number of commands.
@@ -62,12 +66,14 @@ impl Kept {
 
 impl Recording {
     /// Records into the storage of an evicted recording, if there is one.
-    pub fn new(device: &Device, signature: Vec<u64>, evicted: Option<Self>) -> Result<Self> {
+    pub fn new(frame: &Frame, signature: Vec<u64>, evicted: Option<Self>) -> Result<Self> {
+        let device = &frame.program.device;
         let mut store =
             evicted.map_or_else(|| device.command_store(Usage::Replayed), |evicted| Ok(evicted.kept.store))?;
         store.reset()?;
         let (segments, fetches, scratch) = Default::default();
-        Ok(Self { signature, kept: Kept { store, weight: 0 }, segments, fetches, mailbox: None, scratch })
+        let table = frame.program.takes_pointers.then(|| Table::new(frame)).transpose()?;
+        Ok(Self { signature, kept: Kept { store, weight: 0 }, segments, fetches, mailbox: None, scratch, table })
     }
 
     /// Whether there is room to remember one more segment.
@@ -76,7 +82,7 @@ impl Recording {
     }
 
     fn weight(&self) -> usize {
-        self.kept.weight + self.scratch.bytes() / BYTES_PER_COMMAND
+        self.kept.weight + (self.scratch.bytes() + self.table.as_ref().map_or(0, Table::bytes)) / BYTES_PER_COMMAND
     }
 }
 

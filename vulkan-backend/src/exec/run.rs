@@ -6,10 +6,11 @@ use vulkhlo_core::collectives::Collectives;
 use vulkhlo_core::ir::{Element, Op, Tensor, TensorType};
 use vulkhlo_core::{Error, Result, SymbolValues};
 
+use super::command::Command;
 use super::frame::Frame;
 use super::profiler::Profiler;
 use super::recording::{Kept, Recording, Segment, SegmentKey};
-use super::translate::{Command, Counter, Translator, needs_host};
+use super::translate::{Counter, Translator, needs_host};
 use crate::device::{CommandBuffer, Device, Encoder, Stream};
 use vulkhlo_compiler::plan::{Step, View};
 
@@ -82,7 +83,7 @@ impl<'a> Run<'a, '_> {
 
         let count = steps.iter().take_while(|step| !needs_host(step)).count();
         let keep = known.is_none() && self.profiler.is_none() && self.recording.has_room();
-        let Recording { kept, scratch, segments, .. } = &mut *self.recording;
+        let Recording { kept, scratch, segments, table, .. } = &mut *self.recording;
         let mut writer = BatchWriter {
             device: &self.frame.program.device,
             stream: self.stream,
@@ -92,7 +93,8 @@ impl<'a> Run<'a, '_> {
             commands: 0,
         };
         let mut sink = |batch: &[Command]| writer.write(batch).and_then(|()| writer.stream.submit());
-        let last = Translator::new(self.frame, &mut self.values, scratch, &mut sink).translate(&steps[..count])?;
+        let translator = Translator::new(self.frame, &mut self.values, scratch, table.as_ref(), &mut sink);
+        let last = translator.translate(&steps[..count])?;
         writer.write(&last)?;
         if keep {
             segments.insert(key, Segment { steps: count, batches: writer.batches });
@@ -212,8 +214,9 @@ impl BatchWriter<'_, '_> {
         if let Some(profiler) = &mut self.profiler {
             return profiler.time(batch, self.stream);
         }
-        self.batches = self.batches.take().filter(|_| self.kept.reserve(batch.len(), self.commands));
-        self.commands += batch.len();
+        let weight = batch.iter().map(Command::weight).sum();
+        self.batches = self.batches.take().filter(|_| self.kept.reserve(weight, self.commands));
+        self.commands += weight;
         let Some(batches) = &mut self.batches else {
             return self.stream.submit_once(None, |encoder| encode(batch, encoder));
         };

@@ -5,71 +5,19 @@ use std::sync::Arc;
 use vulkhlo_core::{Dim, Error, Result, Symbol, SymbolValues};
 
 use super::bindings::{self, Bindings, Operand};
+use super::command::{Action, Command, Launch, Work};
+use super::copy;
 use super::frame::Frame;
 use super::hazards::{Access, Hazards};
+use super::program::CompiledKernel;
+use super::table::{self, Table};
 use super::watchdog::Load;
-use crate::device::{Allocation, Device, Encoder, Pipeline, Purpose, Region};
+use crate::device::{Allocation, Device, Purpose, Region};
 use vulkhlo_compiler::plan::{Dispatch, KernelInfo, Step, View};
+use vulkhlo_compiler::shader::spirv::Layout;
 
 /// The most commands in a batch.
 pub(super) const BATCH_COMMANDS: usize = 1024;
-/// Moving a byte is taken to last as long as this many arithmetic operations.
-const OPERATIONS_PER_BYTE: u64 = 8;
-
-pub(super) struct Command<'a> {
-    pub barrier_before: bool,
-    pub action: Action<'a>,
-    pub work: Work,
-}
-
-#[derive(Clone)]
-pub(super) enum Action<'a> {
-    Copy { from: Region, to: Region },
-    Dispatch(Launch<'a>),
-}
-
-#[derive(Clone)]
-pub(super) struct Launch<'a> {
-    pub info: &'a Arc<KernelInfo>,
-    pipeline: Arc<Pipeline>,
-    bindings: Vec<Region>,
-    push_constants: Vec<u32>,
-    first_group: [u32; 3],
-    groups: [u32; 3],
-}
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct Work {
-    pub flops: u64,
-    /// The size of all views, which is more than a kernel moves if it picks from one.
-    pub bytes: u64,
-    /// The instructions of all invocations, and of one.
-    effort: u64,
-    serial: u64,
-}
-
-impl Work {
-    fn load(self) -> Load {
-        let operations = self.flops.saturating_add(self.bytes.saturating_mul(OPERATIONS_PER_BYTE));
-        Load { operations: operations.max(self.effort), serial: self.serial }
-    }
-}
-
-impl Command<'_> {
-    pub fn encode(&self, encoder: &mut Encoder) -> Result<()> {
-        if self.barrier_before {
-            encoder.barrier();
-        }
-        match &self.action {
-            Action::Copy { from, to } => encoder.copy(*from, *to),
-            Action::Dispatch(launch) => {
-                encoder.bind(&launch.pipeline, &launch.bindings, &launch.push_constants)?;
-                encoder.dispatch(launch.first_group, launch.groups);
-            }
-        }
-        Ok(())
-    }
-}
 
 /// Memory for staged views. It grows by doubling, and keeps what earlier commands use.
 #[derive(Default)]
@@ -140,31 +88,42 @@ pub(super) struct Translator<'a, 's> {
     frame: &'a Frame<'a>,
     values: &'s mut SymbolValues,
     scratch: &'s mut Scratch,
+    table: Option<&'s Table>,
     sink: Sink<'s>,
     loop_depth: usize,
     hazards: Hazards,
     batch: Vec<Command<'a>>,
     batch_load: Load,
+    /// The batch's arguments that are not pushed.
+    arguments: Vec<u32>,
 }
 
 impl<'a, 's> Translator<'a, 's> {
-    pub fn new(frame: &'a Frame<'a>, values: &'s mut SymbolValues, scratch: &'s mut Scratch, sink: Sink<'s>) -> Self {
+    pub fn new(
+        frame: &'a Frame<'a>,
+        values: &'s mut SymbolValues,
+        scratch: &'s mut Scratch,
+        table: Option<&'s Table>,
+        sink: Sink<'s>,
+    ) -> Self {
         Self {
             frame,
             values,
             scratch,
+            table,
             sink,
             loop_depth: 0,
             hazards: Hazards::default(),
             batch: Vec::new(),
             batch_load: Load::default(),
+            arguments: Vec::new(),
         }
     }
 
     /// Hands each full batch to the sink, and returns the last.
     pub fn translate(mut self, steps: &'a [Step]) -> Result<Vec<Command<'a>>> {
         self.steps(steps)?;
-        Ok(self.batch)
+        Ok(self.take_batch())
     }
 
     fn steps(&mut self, steps: &'a [Step]) -> Result<()> {
@@ -202,14 +161,21 @@ impl<'a, 's> Translator<'a, 's> {
         if from.bytes == 0 || from == to {
             return Ok(());
         }
-        let work = Work { bytes: 2 * from.bytes as u64, ..Work::default() };
-        self.push(Action::Copy { from, to }, work, &[Access::read(from), Access::write(to)])
+        let work = |region: Region| Work { bytes: 2 * region.bytes as u64, ..Work::default() };
+        let Some((kernel, info)) = &self.frame.program.copy else {
+            return self.push(Action::Copy { from, to }, work(from), &[Access::read(from), Access::write(to)]);
+        };
+        copy::pieces(from, to).try_for_each(|copy::Piece { slots, sizes, groups }| {
+            let operand = |(view, &slot)| Operand { slot, view, extent: view, moves: false };
+            let operands = slots.into_iter().zip(kernel.kernel.slots()).map(operand).collect();
+            self.launch((kernel, info), operands, sizes.into(), [groups, 1, 1], work(slots[0]))
+        })
     }
 
     fn dispatch(&mut self, dispatch: &'a Dispatch) -> Result<()> {
         let Some(groups) = self.groups(dispatch)? else { return Ok(()) };
-        let program = self.frame.program;
-        let kernel = &program.kernels[dispatch.kernel.index()].kernel;
+        let compiled = &self.frame.program.kernels[dispatch.kernel.index()];
+        let kernel = &compiled.kernel;
         let operand = |(view, &slot)| self.operand(view, slot);
         let operands = dispatch.views.iter().zip(kernel.slots()).map(operand).collect::<Result<Vec<_>>>()?;
         let count = |amount: &Dim| amount.eval(self.values).map_or(0, |amount| amount.max(0) as u64);
@@ -217,18 +183,32 @@ impl<'a, 's> Translator<'a, 's> {
         let serial = groups.into_iter().chain([kernel.workgroup_size()]).fold(effort, |all, n| all / u64::from(n));
         let work =
             Work { flops, bytes: operands.iter().map(|operand| operand.view.bytes as u64).sum(), effort, serial };
-        let scratch = |bytes| self.scratch.region(&program.device, bytes);
-        let Bindings { layout, regions, words, accesses, staged } =
-            bindings::bind(operands, program.device.target(), scratch)?;
-        let params = dispatch.params.iter().map(|param| word(param, self.values));
-        let launch = Launch {
-            info: &dispatch.info,
-            pipeline: program.pipeline(dispatch.kernel, &layout)?,
-            bindings: regions,
-            push_constants: params.chain(words.into_iter().map(Ok)).collect::<Result<_>>()?,
-            first_group: [0; 3],
-            groups,
+        let sizes = dispatch.params.iter().map(|param| word(param, self.values)).collect::<Result<_>>()?;
+        self.launch((compiled, &dispatch.info), operands, sizes, groups, work)
+    }
+
+    fn launch(
+        &mut self,
+        (kernel, info): (&CompiledKernel, &'a Arc<KernelInfo>),
+        operands: Vec<Operand>,
+        sizes: Vec<u32>,
+        groups: [u32; 3],
+        work: Work,
+    ) -> Result<()> {
+        let (program, target) = (self.frame.program, self.frame.program.device.target());
+        let Bindings { layout, regions: bindings, words, accesses, staged } = match self.table {
+            Some(table) => bindings::point(operands, |bytes| self.enter_scratch(table, bytes))?,
+            None => bindings::bind(operands, target, |bytes| self.scratch.region(&program.device, bytes))?,
         };
+        let (push_constants, arguments) = match self.table.map(|table| halves(table.address())) {
+            None => ([sizes, words].concat(), Vec::new()),
+            Some(table) if Layout::pushes_arguments(&kernel.kernel, target) => {
+                ([table, words, sizes].concat(), Vec::new())
+            }
+            Some(table) => (table, [words, sizes].concat()),
+        };
+        let pipeline = program.pipeline(kernel, &layout)?;
+        let launch = Launch { info, pipeline, bindings, push_constants, arguments, first_group: [0; 3], groups };
 
         staged.iter().try_for_each(|staged| self.copy(staged.view, staged.copy))?;
         let operations = work.load().operations;
@@ -239,6 +219,15 @@ impl<'a, 's> Translator<'a, 's> {
             self.push(Action::Dispatch(launch), work, &accesses)?;
         }
         staged.iter().filter(|staged| staged.written).try_for_each(|staged| self.copy(staged.copy, staged.view))
+    }
+
+    /// Scratch memory, whose address is in the table for the commands that follow.
+    fn enter_scratch(&mut self, table: &Table, bytes: usize) -> Result<Region> {
+        let (memory, (entry, to)) = (self.scratch.region(&self.frame.program.device, bytes)?, table.scratch_entry());
+        // Whatever uses the scratch memory, before or after, reads that entry.
+        let users = Access::write(table::region(entry, 0, usize::MAX));
+        self.push(Action::Update { to, words: halves(memory.address()) }, Work::default(), &[users])?;
+        Ok(table::region(entry, 0, bytes))
     }
 
     /// The counts of workgroups, unless there are none.
@@ -280,18 +269,43 @@ impl<'a, 's> Translator<'a, 's> {
         Ok(())
     }
 
-    fn push(&mut self, action: Action<'a>, work: Work, accesses: &[Access]) -> Result<()> {
+    fn push(&mut self, mut action: Action<'a>, work: Work, accesses: &[Access]) -> Result<()> {
+        let program = self.frame.program;
+        let arguments = if let Action::Dispatch(launch) = &action { launch.arguments.len() } else { 0 };
         self.batch_load = self.batch_load.plus(work.load());
-        let is_full = self.batch.len() == BATCH_COMMANDS || !self.frame.program.device.allows(self.batch_load);
+        let is_full = self.batch.len() + 1 == BATCH_COMMANDS
+            || 4 * (self.arguments.len() + arguments) > program.argument_bytes
+            || !program.device.allows(self.batch_load);
         if is_full && !self.batch.is_empty() {
-            (self.sink)(&self.batch)?;
-            self.batch.clear();
-            self.hazards.clear();
+            let batch = self.take_batch();
+            (self.sink)(&batch)?;
             self.batch_load = work.load();
+        }
+        if let (Action::Dispatch(launch), Some(table), 1..) = (&mut action, self.table, arguments) {
+            launch.push_constants.push((table.arguments_start() + 4 * self.arguments.len()) as u32);
+            self.arguments.append(&mut launch.arguments);
+            self.arguments.resize(self.arguments.len().next_multiple_of(2), 0);
         }
         self.batch.push(Command { barrier_before: self.hazards.admit(accesses), action, work });
         Ok(())
     }
+
+    /// Ends the batch. It starts by writing its arguments over those of the batch before.
+    fn take_batch(&mut self) -> Vec<Command<'a>> {
+        let (mut batch, words) = (std::mem::take(&mut self.batch), std::mem::take(&mut self.arguments));
+        self.hazards.clear();
+        if let Some(table) = self.table.filter(|_| !words.is_empty()) {
+            batch[0].barrier_before = true;
+            let action = Action::Update { to: table.arguments(4 * words.len()), words };
+            batch.insert(0, Command { barrier_before: false, action, work: Work::default() });
+        }
+        batch
+    }
+}
+
+/// The low and the high word of an address.
+fn halves(address: u64) -> Vec<u32> {
+    vec![address as u32, (address >> 32) as u32]
 }
 
 /// A size as a push constant.

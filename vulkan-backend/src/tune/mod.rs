@@ -59,6 +59,7 @@ impl Device {
     /// results agree with the untuned one's. Whatever is compiled afterwards takes the winners: on this device, and
     /// through the cache folder in later processes. They may add in another order, and so round differently.
     pub fn tune(&self, module: &Module, sizes: &SymbolValues, budget: Duration) -> Result<TuneReport> {
+        self.check_pointers()?;
         let start = Instant::now();
         let sizes = complete_sizes(module, sizes);
         let survey = Survey { sizes: &sizes, weights: RefCell::default() };

@@ -3,13 +3,24 @@
 use crate::shader::Kernel;
 use crate::target::Target;
 
-/// The place of each slot, in the order of the slots. All bindings are storage buffers of set 0.
-///
-/// The push constants are 32-bit words: the kernel's sizes, one word for each place that has an offset, then the
-/// low and high word of each addressed slot's address. A slot that is not bound never touches its place's bindings.
+/// The way from a kernel's slots to their memory. Push constants are 32-bit words.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Layout {
-    pub places: Vec<Place>,
+pub enum Layout {
+    /// The place of each slot. All bindings are storage buffers of set 0.
+    ///
+    /// The push constants are the kernel's sizes, one word for each place that has an offset, then the low and high
+    /// word of each addressed slot's address. A slot that is not bound never touches its place's bindings.
+    Descriptors(Vec<Place>),
+    /// Each slot lies at an offset from one of the 64-bit addresses in a table.
+    ///
+    /// The *arguments* are two words for each slot, the number of its address and its offset in
+    /// [`Layout::OFFSET_UNIT`]s, and then the kernel's sizes. The push constants are the low and high word of the
+    /// table's own address, and then the arguments if [they are pushed](Layout::pushes_arguments). Otherwise one word
+    /// follows: how many bytes after the table's start the arguments are, a multiple of 8.
+    Pointers {
+        /// For each slot, whether it is too long for offsets of 32 bits.
+        long: Vec<bool>,
+    },
 }
 
 /// Where one slot is. Any number of places may name the same bindings.
@@ -34,28 +45,47 @@ impl Layout {
     /// The bytes in one unit of a pushed offset. Every slot's memory is aligned and padded to this.
     pub const OFFSET_UNIT: u64 = 16;
 
-    /// Slot `i` is the whole of binding `i`.
-    pub fn direct(slots: usize) -> Self {
-        Self { places: (0..slots as u32).map(|binding| Place { binding, offset: false, split: None }).collect() }
+    /// Pointers to slots of so many bytes each.
+    pub fn pointers(bytes: impl IntoIterator<Item = u64>) -> Self {
+        Self::Pointers { long: bytes.into_iter().map(|bytes| bytes > 1 << 32).collect() }
     }
 
-    /// A binding for each slot, or one for all if the target has too few.
+    /// Pointers if the target takes them. Otherwise a binding for each slot, or one for all if it has too few.
     pub fn usual(kernel: &Kernel, target: &Target) -> Self {
-        let mut layout = Self::direct(kernel.slots().len());
-        if layout.bindings() > target.caps.max_buffers {
-            layout.places.fill(Place { binding: 0, offset: true, split: None });
+        let slots = 0..kernel.slots().len() as u32;
+        if target.takes_pointers() {
+            return Self::pointers(slots.map(|_| 0));
         }
-        layout
+        let offset = slots.end > target.caps.max_buffers;
+        Self::Descriptors(
+            slots.map(|own| Place { binding: if offset { 0 } else { own }, offset, split: None }).collect(),
+        )
     }
 
     /// How many bindings the descriptor set has.
     pub fn bindings(&self) -> u32 {
-        self.places.iter().map(|place| place.bindings().end).max().unwrap_or(0)
+        let Self::Descriptors(places) = self else { return 0 };
+        places.iter().map(|place| place.bindings().end).max().unwrap_or(0)
     }
 
-    /// How many offsets follow the sizes in the push constants.
-    pub fn offsets(&self) -> u32 {
-        self.places.iter().filter(|place| place.offset).count() as u32
+    /// How many words a kernel's arguments have, where it takes pointers.
+    pub fn argument_words(kernel: &Kernel) -> u32 {
+        2 * kernel.slots().len() as u32 + kernel.sizes()
+    }
+
+    /// Whether those are push constants, or else in memory.
+    pub fn pushes_arguments(kernel: &Kernel, target: &Target) -> bool {
+        4 * (2 + Self::argument_words(kernel)) <= target.caps.push_constant_bytes && !kernel.has_members()
+    }
+
+    pub(super) fn push_words(&self, kernel: &Kernel, target: &Target) -> u32 {
+        match self {
+            Self::Descriptors(places) => {
+                kernel.sizes() + places.iter().filter(|place| place.offset).count() as u32 + 2 * kernel.addresses()
+            }
+            Self::Pointers { .. } if Self::pushes_arguments(kernel, target) => 2 + Self::argument_words(kernel),
+            Self::Pointers { .. } => 3,
+        }
     }
 }
 

@@ -5,9 +5,11 @@
 mod arithmetic;
 mod buffers;
 mod contraction;
+mod descriptors;
 mod layout;
 mod matrix;
 mod module;
+mod pointers;
 mod translate;
 
 pub use layout::{Layout, Place, Split};
@@ -18,10 +20,18 @@ use crate::target::Target;
 
 /// The words of a module whose entry point is `main`.
 pub fn emit(kernel: &Kernel, layout: &Layout, target: &Target) -> Result<Vec<u32>> {
-    if layout.places.len() != kernel.slots().len() {
+    let slots = match layout {
+        Layout::Pointers { long } => long.len(),
+        Layout::Descriptors(places) => places.len(),
+    };
+    if slots != kernel.slots().len() {
         return Err(Error::internal("a layout does not match its kernel's slots"));
     }
-    let (bindings, push_bytes) = (layout.bindings(), 4 * (kernel.sizes() + layout.offsets() + 2 * kernel.addresses()));
+    if matches!(layout, Layout::Descriptors(_)) && kernel.needs_pointers() {
+        return Err(Error::unsupported(format!("a kernel needs pointers, which are off on {}", target.name))
+            .help("make the plan on the device that is to run it"));
+    }
+    let (bindings, push_bytes) = (layout.bindings(), 4 * layout.push_words(kernel, target));
     if bindings > target.caps.max_buffers || push_bytes > target.caps.push_constant_bytes {
         return Err(Error::exhausted(format!(
             "a kernel needs {bindings} buffers and {push_bytes} bytes of push constants, but the device {} has {} and {}",

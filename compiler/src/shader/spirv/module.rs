@@ -78,6 +78,10 @@ impl Module {
         self.decorations.push(Op::Decorate, &[&[target, decoration as Word], operands].concat());
     }
 
+    pub fn decorate_member(&mut self, structure: Word, member: Word, decoration: Decoration, operands: &[Word]) {
+        self.decorations.push(Op::MemberDecorate, &[&[structure, member, decoration as Word], operands].concat());
+    }
+
     /// A type that is distinct from every other, so that it can be decorated.
     pub fn fresh_type(&mut self, op: Op, operands: &[Word]) -> Word {
         let id = self.id();
@@ -135,7 +139,7 @@ impl Module {
     }
 
     /// The memory operands of a load or store; `shared` says whether other invocations use the same memory.
-    fn access(&self, shared: bool) -> &'static [Word] {
+    pub fn access(&self, shared: bool) -> &'static [Word] {
         const NON_PRIVATE: &[Word] = &[MemoryAccess::NON_PRIVATE_POINTER.bits()];
         if shared && self.has_vulkan_memory() { NON_PRIVATE } else { &[] }
     }
@@ -153,7 +157,7 @@ impl Module {
         let block = self.fresh_type(Op::TypeStruct, members);
         self.decorate(block, Decoration::Block, &[]);
         for member in 0..members.len() as Word {
-            self.decorations.push(Op::MemberDecorate, &[block, member, Decoration::Offset as Word, 4 * member]);
+            self.decorate_member(block, member, Decoration::Offset, &[4 * member]);
         }
         block
     }

@@ -8,8 +8,10 @@ use spirv::{
 use vulkhlo_core::ir::Element;
 
 use super::Layout;
-use super::buffers::{Buffers, load_at};
+use super::buffers::{Buffers, Route, load_at};
+use super::descriptors::Descriptors;
 use super::module::Module;
+use super::pointers::Pointers;
 use crate::shader::Ty;
 use crate::shader::ir::{Builtin, Code, Inst, Kernel, Unary};
 use crate::target::Target;
@@ -17,19 +19,32 @@ use crate::target::Target;
 pub(super) fn translate(kernel: &Kernel, layout: &Layout, target: &Target) -> Vec<Word> {
     let mut module = Module::new();
     set_modes(&mut module, kernel, target);
-    let pushed = load_push_constants(&mut module, kernel.sizes + layout.offsets() + 2 * kernel.addresses());
-    let buffers = Buffers::new(layout, &pushed[kernel.sizes as usize..], kernel.shares_through_buffers());
+    let pushed = load_push_constants(&mut module, layout.push_words(kernel, target));
+    let route = match layout {
+        Layout::Descriptors(places) => Route::Descriptors(Descriptors::new(kernel, places, pushed)),
+        Layout::Pointers { long } => {
+            let has_arguments = Layout::pushes_arguments(kernel, target);
+            Route::Pointers(Pointers::new(&mut module, kernel, long, &pushed, has_arguments))
+        }
+    };
+    let buffers = Buffers { route, shared: kernel.shares_through_buffers() };
     let values = vec![0; kernel.insts.len()];
     let mut translator =
-        Translator { kernel, target, module, buffers, pushed, values, inputs: HashMap::new(), open: Vec::new() };
+        Translator { kernel, target, module, buffers, values, inputs: HashMap::new(), open: Vec::new() };
+    if target.quirks.speculates_uniform_loads && matches!(layout, Layout::Pointers { .. }) {
+        translator.make_addresses_diverge();
+    }
     let unprotected = target.quirks.slow_no_contraction.then(|| super::contraction::unprotected(kernel));
     for global in [true, false] {
         for (position, inst) in kernel.insts.iter().enumerate().filter(|(_, inst)| inst.code.is_global() == global) {
             translator.module.may_contract = unprotected.as_ref().is_some_and(|free| free[position]);
+            if let (Route::Pointers(pointers), false) = (&mut translator.buffers.route, global) {
+                pointers.prepare(&mut translator.module, position);
+            }
             translator.values[position] = translator.instruction(inst).unwrap_or(0);
         }
     }
-    translator.buffers.finish(&mut translator.module, kernel);
+    translator.buffers.finish(&mut translator.module);
     translator.module.assemble()
 }
 
@@ -91,7 +106,6 @@ struct Translator<'a> {
     target: &'a Target,
     module: Module,
     buffers: Buffers<'a>,
-    pushed: Vec<Word>,
     /// The result of each instruction so far.
     values: Vec<Word>,
     inputs: HashMap<BuiltIn, Word>,
@@ -111,11 +125,14 @@ impl Translator<'_> {
                 self.hidden_zero(ty, bits != 0)
             }
             Code::Constant(bits) => module.constant(ty, bits),
-            Code::Size(position) => self.pushed[position as usize],
-            Code::Address(slot) => {
-                let from_here = self.kernel.slots[slot as usize..].iter().filter(|slot| slot.addressed).count();
-                module.join(ty, &self.pushed[self.pushed.len() - 2 * from_here..][..2])
-            }
+            Code::Size(position) | Code::SizeAt(position) => match &mut self.buffers.route {
+                Route::Descriptors(descriptors) => descriptors.size(position),
+                Route::Pointers(pointers) => pointers.size(module, position, args.first().copied()),
+            },
+            Code::Address(slot) => match &mut self.buffers.route {
+                Route::Descriptors(descriptors) => descriptors.address(module, slot),
+                Route::Pointers(pointers) => pointers.address(module, slot),
+            },
             Code::Builtin(builtin) => self.builtin(builtin),
             Code::Local { length, .. } => {
                 let mut pointee = module.ty(ty);
@@ -136,11 +153,11 @@ impl Translator<'_> {
             Code::Join => module.join(ty, &args),
             Code::Word(word) => module.word(word, &args),
 
-            Code::Load(access) => self.buffers.load(module, access, args[0]),
+            Code::Load(access) => self.buffers.load(module, access, (args[0], first.ty)),
             Code::LoadAt(access) => load_at(module, access.bytes, args[0]),
             Code::Extract(word) => module.compute(Op::CompositeExtract, ty, &[args[0], word]),
             Code::Compose => module.compute(Op::CompositeConstruct, ty, &args),
-            Code::Atomic(slot, op) => self.buffers.atomic(module, slot, op, ty, &args),
+            Code::Atomic(slot, op) => self.buffers.atomic(module, slot, op, ty, (args[0], first.ty), &args[1..]),
             Code::Get => {
                 let pointer = local_pointer(module, first, args[0], args.get(1));
                 let ty = module.ty(ty);
@@ -171,7 +188,11 @@ impl Translator<'_> {
     fn statement(&mut self, code: Code, first: &Inst, args: &[Word]) {
         let module = &mut self.module;
         match (code, self.open.last().copied()) {
-            (Code::Store(access), _) => self.buffers.store(module, access, args[0], &args[1..]),
+            (Code::Store(access), _) => self.buffers.store(module, access, (args[0], first.ty), &args[1..]),
+            (Code::Member { first, count, .. }, _) => match &mut self.buffers.route {
+                Route::Pointers(pointers) => pointers.pick_member(module, first, count, args[0]),
+                Route::Descriptors(_) => unreachable!("members need pointers"),
+            },
             (Code::Set, _) => {
                 let pointer = local_pointer(module, first, args[0], args.get(2));
                 module.store(pointer, args[1], storage_class(first) == StorageClass::Workgroup);
@@ -238,6 +259,14 @@ impl Translator<'_> {
                 module.require(Capability::GroupNonUniform);
                 value
             }
+        }
+    }
+
+    /// Adds a zero to each address that the driver cannot see is the same in all lanes: no grid has a third axis.
+    fn make_addresses_diverge(&mut self) {
+        let factors = [Builtin::LocalId, Builtin::WorkgroupId(2)].map(|builtin| self.builtin(builtin));
+        if let Route::Pointers(pointers) = &mut self.buffers.route {
+            pointers.divergent_zero = Some(self.module.compute(Op::IMul, Ty::U32, &factors));
         }
     }
 

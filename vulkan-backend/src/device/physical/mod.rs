@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod bfloat16;
+mod queues;
 mod target;
 
 use std::ffi::CStr;
@@ -16,8 +17,9 @@ use super::block::HOST_POINTER;
 use super::driver::Driver;
 use super::instance::{Instance, has_extension};
 use super::loader::no_driver;
-use super::memory::{Budget, Memory};
+use super::memory::{Budget, Memory, uses_addresses};
 use super::pages::HUGE_PAGE;
+use super::queue::Queues;
 use super::selection::{Identity, rank};
 use super::timestamps::Clock;
 use vulkhlo_compiler::target::{Family, Target};
@@ -74,6 +76,7 @@ struct Features {
     storage8: vk::PhysicalDevice8BitStorageFeatures<'static>,
     narrow: vk::PhysicalDeviceShaderFloat16Int8Features<'static>,
     addresses: vk::PhysicalDeviceBufferDeviceAddressFeatures<'static>,
+    timelines: vk::PhysicalDeviceTimelineSemaphoreFeatures<'static>,
     memory_model: vk::PhysicalDeviceVulkanMemoryModelFeatures<'static>,
     subgroup_size: vk::PhysicalDeviceSubgroupSizeControlFeatures<'static>,
     matrices: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
@@ -152,6 +155,7 @@ impl Features {
             offer.has(STORAGE_8) => self.storage8,
             offer.has(NARROW_TYPES) => self.narrow,
             offer.version >= vk::API_VERSION_1_2 => self.addresses,
+            offer.version >= vk::API_VERSION_1_2 => self.timelines,
             offer.has(MEMORY_MODEL) => self.memory_model,
             offer.has(SUBGROUP_SIZE) => self.subgroup_size,
             offer.has(STATISTICS) => self.statistics,
@@ -196,6 +200,7 @@ pub(super) struct Physical {
     properties: Properties,
     memory: Memory,
     queue_family: u32,
+    transfer_family: Option<u32>,
     timestamp_bits: u32,
 }
 
@@ -228,10 +233,7 @@ impl Physical {
         if offer.version < vk::API_VERSION_1_1 {
             return None;
         }
-        // A queue without graphics does not hold up the desktop.
-        let computing = (0..).zip(families).filter(|(_, family)| family.queue_flags.contains(vk::QueueFlags::COMPUTE));
-        let (queue_family, family) =
-            computing.min_by_key(|(_, family)| family.queue_flags.contains(vk::QueueFlags::GRAPHICS))?;
+        let (queue_family, transfer_family) = queues::families(&families)?;
 
         let (mut features, mut properties) = (Features::default(), Properties { core, ..Default::default() });
         // Validation layers object to extensions that are newer than they are.
@@ -244,8 +246,8 @@ impl Physical {
             vulkan.get_physical_device_properties2(raw, &mut properties.chain(&offer));
         }
         features.core = chain.features;
-        let timestamp_bits = family.timestamp_valid_bits;
-        Some(Self { instance, raw, offer, features, properties, memory, queue_family, timestamp_bits })
+        let timestamp_bits = families[queue_family as usize].timestamp_valid_bits;
+        Some(Self { instance, raw, offer, features, properties, memory, queue_family, transfer_family, timestamp_bits })
     }
 
     pub fn info(&self) -> DeviceInfo {
@@ -325,7 +327,7 @@ impl Physical {
     }
 
     /// Creates a logical device with the features that the target claims.
-    pub fn open(&self, target: &Target) -> Result<Driver> {
+    pub fn open(&self, target: &Target, queues: Queues) -> Result<Driver> {
         let matrices = !target.caps.cooperative_matrices.is_empty();
         let bfloat16 = target.caps.cooperative_matrices.iter().any(|shape| shape.operand == Element::Bf16);
         let wanted = [FLOAT_CONTROLS, STORAGE_8, NARROW_TYPES, MEMORY_MODEL, SUBGROUP_SIZE, STATISTICS, PORTABILITY];
@@ -344,7 +346,8 @@ impl Physical {
                 .storage_buffer16_bit_access(target.caps.storage16),
             storage8: vk::PhysicalDevice8BitStorageFeatures::default().storage_buffer8_bit_access(target.caps.storage8),
             addresses: vk::PhysicalDeviceBufferDeviceAddressFeatures::default()
-                .buffer_device_address(target.quirks.addressed_loads),
+                .buffer_device_address(uses_addresses(target)),
+            timelines: vk::PhysicalDeviceTimelineSemaphoreFeatures::default().timeline_semaphore(queues.has_timelines),
             memory_model: vk::PhysicalDeviceVulkanMemoryModelFeatures::default()
                 .vulkan_memory_model(matrices)
                 .vulkan_memory_model_device_scope(
@@ -354,10 +357,11 @@ impl Physical {
             ..self.features
         };
         let mut chain = features.chain(&self.offer, matrices, bfloat16);
-        let queues =
-            [vk::DeviceQueueCreateInfo::default().queue_family_index(self.queue_family).queue_priorities(&[1.0])];
+        let one_queue =
+            |family| vk::DeviceQueueCreateInfo::default().queue_family_index(family).queue_priorities(&[1.0]);
+        let wanted: Vec<_> = queues.families().into_iter().map(one_queue).collect();
         let info = vk::DeviceCreateInfo::default()
-            .queue_create_infos(&queues)
+            .queue_create_infos(&wanted)
             .enabled_extension_names(&extensions)
             .push_next(&mut chain);
         let name = self.info().name;
@@ -366,7 +370,7 @@ impl Physical {
             Error::new(ErrorKind::Device, format!("cannot open {name} ({result:?})"))
                 .help("update its driver, or choose another device")
         })?;
-        let mut driver = Driver::new(raw, name, self.queue_family);
+        let mut driver = Driver::new(raw, name, queues)?;
         driver.statistics = (self.features.statistics.pipeline_executable_info != 0)
             .then(|| khr::pipeline_executable_properties::Device::new(&self.instance.raw, &driver.raw));
         driver.host_import = imports.then(|| ext::external_memory_host::Device::new(&self.instance.raw, &driver.raw));

@@ -10,9 +10,8 @@ impl Physical {
     pub fn target(&self) -> Target {
         let (family, caps) = (self.family(), self.caps());
         let is_cpu = family == Family::Cpu;
-        let can_address = self.features.addresses.buffer_device_address != 0
-            && caps.subgroup_size.is_some()
-            && (caps.int64 && caps.storage8 && caps.storage16);
+        let can_address =
+            caps.buffer_addresses && caps.subgroup_size.is_some() && (caps.int64 && caps.storage8 && caps.storage16);
         let quirks = Quirks {
             // The execution mode that preserves special values turns off Metal's fast math, which would rearrange products.
             slow_no_contraction: self.properties.driver.driver_id == vk::DriverId::MOLTENVK
@@ -20,6 +19,7 @@ impl Physical {
             fast_float64: is_cpu,
             serial_subgroup_reductions: is_cpu,
             addressed_loads: can_address && self.lavapipe_version().is_some_and(|version| version >= (25, 2)),
+            prefers_descriptors: is_cpu,
             ..Quirks::default()
         };
         let target = Target { name: self.info().name, family, caps, quirks };
@@ -64,6 +64,7 @@ impl Physical {
                 .min(max_buffer_bytes.unwrap_or(u64::MAX)),
             push_constant_bytes: limits.max_push_constants_size.min(256),
             offset_alignment: limits.min_storage_buffer_offset_alignment,
+            buffer_addresses: features.addresses.buffer_device_address != 0,
             int64: features.core.shader_int64 != 0,
             float64: features.core.shader_float64 != 0,
             storage8: features.storage8.storage_buffer8_bit_access != 0,

@@ -3,7 +3,7 @@
 use vulkhlo_compiler::plan::Home;
 use vulkhlo_core::Dim;
 use vulkhlo_core::collectives::Alone;
-use vulkhlo_vulkan::{Counters, Device, Executable};
+use vulkhlo_vulkan::{Counters, Device, Executable, Feature};
 
 use super::support::*;
 
@@ -54,7 +54,8 @@ fn a_repeated_run_allocates_and_records_nothing() {
 
 #[test]
 fn eight_threads_share_an_executable_in_flat_memory() {
-    for (device, runs) in both_devices().into_iter().zip([1250, 100]) {
+    let devices = both_devices().into_iter().chain([discrete_without(&[Feature::Pointers])]);
+    for (device, runs) in devices.zip([1250, 100, 100]) {
         let executable = &two_kernels(&device);
         std::thread::scope(|scope| {
             for thread in 0..8 {
@@ -63,7 +64,9 @@ fn eight_threads_share_an_executable_in_flat_memory() {
         });
         let counters = device.counters();
         assert!(counters.idle_arenas <= 8 && counters.device_allocations <= 2, "{counters:?}");
-        assert!(counters.peak_bytes_in_use <= 8 * 3 * 256, "{counters:?}");
+        // With pointers, each thread may also have a table for each size.
+        let allocations = if device.target().takes_pointers() { 3 + 3 } else { 3 };
+        assert!(counters.peak_bytes_in_use <= 8 * allocations * 256, "{counters:?}");
     }
 }
 

@@ -3,7 +3,9 @@
 use vulkhlo_compiler::plan::{Home, Step};
 use vulkhlo_core::ir::{Element, Tensor};
 use vulkhlo_core::{ErrorKind, Result};
-use vulkhlo_vulkan::{Device, DeviceBuffer, Executable, Fault, ForcedProfile, validation_message_count};
+use vulkhlo_vulkan::{
+    Device, DeviceBuffer, DeviceOptions, Executable, Fault, Feature, ForcedProfile, validation_message_count,
+};
 
 use super::support::*;
 
@@ -24,9 +26,9 @@ fn whole_job(device: &Device) -> Result<Vec<u32>> {
 }
 
 /// Injects a fault at each Vulkan call in turn, on a new device each time, and hands `then` the device after it.
-fn at_each_call(fault: Fault, profile: Option<ForcedProfile>, kind: ErrorKind, then: impl Fn(&Device)) {
+fn at_each_call(fault: Fault, options: &DeviceOptions, kind: ErrorKind, then: impl Fn(&Device)) {
     for call in 0.. {
-        let device = open(&options(profile));
+        let device = open(options);
         device.inject(Some((fault, call)));
         let result = whole_job(&device);
         let struck = device.inject(None).is_none();
@@ -49,18 +51,29 @@ fn at_each_call(fault: Fault, profile: Option<ForcedProfile>, kind: ErrorKind, t
     }
 }
 
+/// A discrete GPU without the features that replace descriptors and fences.
+fn plain() -> DeviceOptions {
+    let mut options = options(Some(ForcedProfile::Discrete));
+    options.disabled = vec![Feature::Pointers, Feature::TimelineSemaphores];
+    options
+}
+
 #[test]
 fn any_allocation_may_fail_and_the_device_goes_on() {
-    at_each_call(Fault::OutOfMemory, Some(ForcedProfile::Discrete), ErrorKind::Exhausted, |device| {
-        assert_eq!(whole_job(device).unwrap(), [22, 21]);
-    });
+    for options in [options(Some(ForcedProfile::Discrete)), plain()] {
+        at_each_call(Fault::OutOfMemory, &options, ErrorKind::Exhausted, |device| {
+            assert_eq!(whole_job(device).unwrap(), [22, 21]);
+        });
+    }
 }
 
 #[test]
 fn a_lost_device_is_an_error_from_then_on() {
-    at_each_call(Fault::DeviceLost, None, ErrorKind::Device, |device| {
-        assert!(whole_job(device).unwrap_err().to_string().contains("was lost"));
-    });
+    for options in [options(None), options(Some(ForcedProfile::Apple))] {
+        at_each_call(Fault::DeviceLost, &options, ErrorKind::Device, |device| {
+            assert!(whole_job(device).unwrap_err().to_string().contains("was lost"));
+        });
+    }
 }
 
 #[test]

@@ -39,9 +39,10 @@ fn matrices_are_used_where_they_are_offered_unless_they_are_disabled_or_fail_the
     };
     let spoilt = open(|options| (options.spoils_probes, options.cache_dir) = (true, Some(folder.path().into())));
     let are_offered = spoilt.target().caps.cooperative_matrices.iter().any(|shape| shape.operand == Element::F16);
+    let takes_pointers = spoilt.target().takes_pointers();
     assert!(!multiplies_on_matrices(&spoilt));
     assert!(!are_offered || spoilt.target().caps.cooperative_matrices.is_empty());
-    assert_eq!(probes(), usize::from(are_offered));
+    assert_eq!(probes(), usize::from(are_offered) + usize::from(takes_pointers));
 
     assert_eq!(multiplies_on_matrices(&open(|_| ())), are_offered);
     // The verdict is remembered, so the next device runs nothing before the matmul itself.

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use vulkhlo_compiler::plan::{Home, Step, View};
 use vulkhlo_core::ir::{Element, Tensor};
 use vulkhlo_core::{Dim, SymbolValues};
-use vulkhlo_vulkan::{Device, DeviceOptions, Executable, ForcedProfile, Input, Plan};
+use vulkhlo_vulkan::{Device, DeviceOptions, Executable, Feature, ForcedProfile, Input, Plan};
 
 use super::model;
 use super::support::*;
@@ -167,7 +167,18 @@ fn on_the_device_as_it_is() {
 fn with_staging_and_tiny_batches() {
     let mut options = options(Some(ForcedProfile::Discrete));
     options.work_per_batch = Some(5000);
-    check(&options, 100..115);
+    check(&options, 100..112);
+    // Validation sees only what goes through descriptors.
+    options.disabled = vec![Feature::Pointers, Feature::TimelineSemaphores];
+    check(&options, 112..120);
+}
+
+#[test]
+fn with_mapped_memory_and_arguments_that_are_not_pushed() {
+    let mut options = options(Some(ForcedProfile::Apple));
+    options.restrict =
+        Some(|target| (target.caps.push_constant_bytes, target.caps.max_allocation_bytes) = (36, 1 << 17));
+    check(&options, 500..508);
 }
 
 #[test]

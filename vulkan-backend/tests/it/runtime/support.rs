@@ -7,7 +7,7 @@ use vulkhlo_compiler::shader::Builder;
 use vulkhlo_core::collectives::{Alone, Collectives};
 use vulkhlo_core::ir::{Collective, Element, Op, Tensor, TensorType, Type};
 use vulkhlo_core::{Dim, Error, Result};
-use vulkhlo_vulkan::{Device, DeviceBuffer, DeviceOptions, Executable, ForcedProfile, Plan, Target};
+use vulkhlo_vulkan::{Device, DeviceBuffer, DeviceOptions, Executable, Feature, ForcedProfile, Plan, Target};
 
 const WORKGROUP: u32 = 16;
 
@@ -26,6 +26,13 @@ pub fn open(options: &DeviceOptions) -> Device {
 /// A device that maps its memory if it can, and one that stages.
 pub fn both_devices() -> [Device; 2] {
     [None, Some(ForcedProfile::Discrete)].map(|profile| open(&options(profile)))
+}
+
+/// A device that stages, without these features.
+pub fn discrete_without(disabled: &[Feature]) -> Device {
+    let mut options = options(Some(ForcedProfile::Discrete));
+    options.disabled = disabled.to_vec();
+    open(&options)
 }
 
 pub fn upload(device: &Device, words: &[u32]) -> DeviceBuffer {

@@ -72,7 +72,7 @@ fn describe(device: &Device) -> Result<()> {
         ("16-bit storage", caps.storage16),
         ("subgroup arithmetic", caps.subgroup_arithmetic),
         ("unified memory", !caps.staging),
-        ("pointers", target.quirks.addressed_loads),
+        ("pointers", target.takes_pointers() || target.quirks.addressed_loads),
     ];
     row("features", present(&features))?;
     let shapes = caps.cooperative_matrices.iter();
