@@ -9,6 +9,7 @@ mod arithmetic;
 mod counters;
 mod matrix;
 mod memory;
+mod pages;
 mod steps;
 mod word;
 mod workgroup;
@@ -16,8 +17,17 @@ mod workgroup;
 use std::fmt;
 
 pub use counters::Counters;
-pub use steps::run;
-use vulkhlo_core::ir::Tensor;
+pub use steps::{run, run_sparse};
+use vulkhlo_core::ir::{Tensor, TensorType};
+
+/// An input of [`run_sparse`].
+#[derive(Clone)]
+pub enum Input {
+    /// One that is in memory.
+    Tensor(Tensor),
+    /// One of any size, with the function that gives its byte at each offset.
+    Generated(TensorType, fn(usize) -> u8),
+}
 
 /// How to run a plan.
 #[derive(Clone, Debug, Default)]

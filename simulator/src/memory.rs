@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
+use crate::pages::Pages;
 use crate::word::{Cause, Site, Word};
-use crate::{Fault, FaultKind};
+use crate::{Fault, FaultKind, Input};
 
 /// Stands for several workgroups, or several invocations.
 pub const MANY: u32 = u32::MAX;
@@ -59,11 +60,32 @@ pub struct Byte {
 /// A buffer, padded as the runtime pads it.
 #[derive(Clone)]
 pub struct Buffer {
-    pub bytes: Vec<Byte>,
+    pub size: usize,
+    initial: Initial,
+    written: Pages<Byte>,
     /// For each byte, during a dispatch that writes the buffer.
-    pub histories: Vec<History>,
+    pub histories: Option<Pages<History>>,
     /// The writes of this dispatch that came after a read which they race with. A second run shows if that matters.
     pub late_writes: HashMap<usize, Vec<Access>>,
+}
+
+/// What a buffer holds where nothing was written.
+#[derive(Clone)]
+struct Initial {
+    number: u32,
+    contents: Option<Input>,
+    bytes: usize,
+}
+
+impl Initial {
+    fn byte(&self, at: usize) -> Byte {
+        let (bits, undefined) = match self.contents.as_ref().filter(|_| at < self.bytes) {
+            Some(Input::Tensor(tensor)) => (tensor.data()[at], 0),
+            Some(Input::Generated(_, byte)) => (byte(at), 0),
+            None => (Word::UNWRITTEN.bits as u8, u8::MAX),
+        };
+        Byte { bits, undefined, cause: Cause::UnwrittenBuffer(self.number) }
+    }
 }
 
 pub fn padded(bytes: usize) -> usize {
@@ -71,17 +93,32 @@ pub fn padded(bytes: usize) -> usize {
 }
 
 impl Buffer {
-    pub fn new(number: usize, size: usize, contents: &[u8]) -> Self {
-        let unwritten =
-            Byte { bits: Word::UNWRITTEN.bits as u8, undefined: u8::MAX, cause: Cause::UnwrittenBuffer(number as u32) };
-        let mut bytes: Vec<_> = contents.iter().map(|&bits| Byte { bits, undefined: 0, ..unwritten }).collect();
-        bytes.resize(padded(size), unwritten);
-        Self { bytes, histories: Vec::new(), late_writes: HashMap::new() }
+    pub fn new(number: usize, bytes: usize, contents: Option<Input>) -> Self {
+        let (size, initial) = (padded(bytes), Initial { number: number as u32, contents, bytes });
+        Self { size, initial, written: Pages::new(size), histories: None, late_writes: HashMap::new() }
+    }
+
+    /// The size without the padding.
+    pub fn bytes(&self) -> usize {
+        self.initial.bytes
+    }
+
+    pub fn byte(&self, at: usize) -> Byte {
+        self.written.get(at).copied().unwrap_or_else(|| self.initial.byte(at))
+    }
+
+    pub fn set(&mut self, at: usize, byte: Byte) {
+        *self.written.get_mut(at, |at| self.initial.byte(at)) = byte;
+    }
+
+    /// Takes the contents of another of its size.
+    pub fn restore(&mut self, other: &Self) {
+        (self.initial, self.written) = (other.initial.clone(), other.written.clone());
     }
 
     /// Up to a word, unseen by other invocations.
     pub fn peek(&self, start: usize, count: usize) -> Word {
-        self.bytes[start..start + count].iter().rev().fold(Word::default(), |word, byte| Word {
+        (start..start + count).rev().map(|at| self.byte(at)).fold(Word::default(), |word, byte| Word {
             bits: word.bits << 8 | u64::from(byte.bits),
             undefined: word.undefined << 8 | u64::from(byte.undefined),
             cause: if byte.undefined == 0 { word.cause } else { byte.cause },
@@ -91,7 +128,9 @@ impl Buffer {
     /// Up to a word. The bytes that it races for are undefined.
     pub fn load(&mut self, start: usize, count: usize, access: Access, site: Site) -> Word {
         let mut word = self.peek(start, count);
-        for (number, history) in self.histories.iter_mut().skip(start).take(count).enumerate() {
+        let Some(histories) = &mut self.histories else { return word };
+        for number in 0..count {
+            let history = histories.get_mut(start + number, |_| History::default());
             let late = self.late_writes.get(&(start + number)).into_iter().flatten();
             if history.read(access) || late.into_iter().any(|write| write.is_unordered(access)) {
                 (word.undefined, word.cause) = (word.undefined | 0xff << (8 * number), Cause::Race(site));
@@ -111,8 +150,9 @@ impl Buffer {
     ) -> Result<(), Fault> {
         for number in numbers {
             let [bits, undefined] = [word.bits, word.undefined].map(|bits| (bits >> (8 * number)) as u8);
-            self.bytes[start + number] = Byte { bits, undefined, cause: word.cause };
-            match self.histories[start + number].write(access) {
+            self.set(start + number, Byte { bits, undefined, cause: word.cause });
+            let histories = self.histories.get_or_insert_with(|| Pages::new(self.size));
+            match histories.get_mut(start + number, |_| History::default()).write(access) {
                 [true, _] => return Err(site.fault(FaultKind::Race)),
                 [_, true] => self.late_writes.entry(start + number).or_default().push(access),
                 _ => {}

@@ -1,14 +1,17 @@
 //! A plan's steps, on buffers of their own.
 
+use std::collections::BTreeSet;
+
 use vulkhlo_compiler::plan::{Dispatch, Home, Step, View};
 use vulkhlo_compiler::{Plan, Target};
 use vulkhlo_core::ir::{Tensor, bind_symbols};
 use vulkhlo_core::{Dim, SymbolValues};
 
-use crate::memory::{Buffer, History, padded};
+use crate::memory::{Buffer, padded};
+use crate::pages::Pages;
 use crate::word::Cause;
 use crate::workgroup::{Binding, Workgroup};
-use crate::{Counters, Fault, FaultKind, Options, Outcome};
+use crate::{Counters, Fault, FaultKind, Input, Options, Outcome};
 
 struct Run<'a> {
     plan: &'a Plan,
@@ -22,15 +25,24 @@ struct Run<'a> {
 
 /// Runs a plan that was made for `target`.
 pub fn run(plan: &Plan, target: &Target, inputs: &[Tensor], options: &Options) -> Result<Outcome, Fault> {
-    let symbols = bind_symbols(&plan.inputs, &inputs.iter().map(Tensor::ty).collect::<Vec<_>>(), &plan.constraints)?;
+    run_sparse(plan, target, &Vec::from_iter(inputs.iter().cloned().map(Input::Tensor)), options)
+}
+
+/// [`run`], for inputs that need not fit in memory. A buffer takes memory only where the chosen workgroups write it.
+pub fn run_sparse(plan: &Plan, target: &Target, inputs: &[Input], options: &Options) -> Result<Outcome, Fault> {
+    let ty = |input: &Input| match input {
+        Input::Tensor(tensor) => tensor.ty(),
+        Input::Generated(ty, _) => ty.clone(),
+    };
+    let symbols = bind_symbols(&plan.inputs, &inputs.iter().map(ty).collect::<Vec<_>>(), &plan.constraints)?;
     let (&Options { seed, max_workgroups }, (buffers, counters)) = (options, Default::default());
     let mut run =
         Run { plan, target, max_workgroups, random: fastrand::Rng::with_seed(seed), symbols, buffers, counters };
     for (number, buffer) in plan.buffers.iter().enumerate() {
         let contents = match &buffer.home {
-            Home::Input(input) | Home::Donated(input) => inputs[*input].data(),
-            Home::Constant(tensor) => tensor.data(),
-            Home::Output | Home::Arena => &[][..],
+            Home::Input(input) | Home::Donated(input) => Some(inputs[*input].clone()),
+            Home::Constant(tensor) => Some(Input::Tensor(tensor.clone())),
+            Home::Output | Home::Arena => None,
         };
         run.buffers.push(Buffer::new(number, run.size(&buffer.bytes)?, contents));
     }
@@ -38,7 +50,7 @@ pub fn run(plan: &Plan, target: &Target, inputs: &[Tensor], options: &Options) -
 
     let mut outcome = Outcome { outputs: Vec::new(), computed: Vec::new(), counters: run.counters };
     for (ty, buffer) in &plan.outputs {
-        let bytes = &run.buffers[buffer.index()].bytes[..run.size(&ty.bytes())?];
+        let bytes = Vec::from_iter((0..run.size(&ty.bytes())?).map(|at| run.buffers[buffer.index()].byte(at)));
         let is_left_out = |cause| max_workgroups.is_some() && matches!(cause, Cause::UnwrittenBuffer(_));
         if let Some(byte) = bytes.iter().find(|byte| byte.undefined != 0 && !is_left_out(byte.cause)) {
             return Err(byte.cause.fault());
@@ -60,7 +72,7 @@ impl Run<'_> {
 
     fn bind(&self, view: &View) -> Result<Binding, Fault> {
         let (buffer, start, bytes) = (view.buffer.index(), self.size(&view.offset)?, self.size(&view.bytes)?);
-        match start + padded(bytes) <= self.buffers[buffer].bytes.len() {
+        match start + padded(bytes) <= self.buffers[buffer].size {
             true => Ok(Binding { buffer, start, bytes }),
             false => Err(Fault { kind: FaultKind::OutOfBounds, place: format!("a view of b{buffer}") }),
         }
@@ -81,8 +93,12 @@ impl Run<'_> {
             Step::Dispatch(dispatch) => self.dispatch(dispatch)?,
             Step::Copy { from, to } => {
                 let (from, to) = (self.bind(from)?, self.bind(to)?);
-                let bytes = self.buffers[from.buffer].bytes[from.start..][..from.bytes].to_vec();
-                self.buffers[to.buffer].bytes[to.start..][..to.bytes].copy_from_slice(&bytes);
+                let (source, target) = (self.buffers[from.buffer].clone(), &mut self.buffers[to.buffer]);
+                if [source.bytes(), target.bytes()] == [from.bytes; 2] {
+                    target.restore(&source);
+                } else {
+                    (0..to.bytes).for_each(|at| target.set(to.start + at, source.byte(from.start + at)));
+                }
             }
             Step::Repeat { symbol, start, end, next, body } => {
                 let mut counter = start.eval(&self.symbols)?;
@@ -108,11 +124,19 @@ impl Run<'_> {
 
     fn dispatch(&mut self, dispatch: &Dispatch) -> Result<(), Fault> {
         let [width, height] = [self.size(&dispatch.groups[0])?, self.size(&dispatch.groups[1])?];
-        let mut order: Vec<_> = (0..(width * height) as u32).collect();
-        if let (Some(max), [_, middle @ .., _]) = (self.max_workgroups, &mut order[..]) {
-            self.random.shuffle(middle);
-            order.drain(max.clamp(2, order.len()) - 1..order.len() - 1);
-        }
+        let count = (width * height) as u32;
+        let mut order: Vec<_> = match self.max_workgroups.filter(|&max| max.max(2) < count as usize) {
+            Some(max) => {
+                // A grid of two axes ends with workgroups that do nothing, up to one for each row.
+                let mut chosen = BTreeSet::from_iter((count - height as u32..count).chain([0]));
+                let wanted = (chosen.len() + max.saturating_sub(2)).min(count as usize);
+                while chosen.len() < wanted {
+                    chosen.insert(self.random.u32(..count));
+                }
+                chosen.into_iter().collect()
+            }
+            None => (0..count).collect(),
+        };
         self.random.shuffle(&mut order);
 
         let kernel = &self.plan[dispatch.kernel];
@@ -128,11 +152,11 @@ impl Run<'_> {
 
         let written = bindings.iter().zip(kernel.slots()).filter(|(_, slot)| slot.written);
         let before: Vec<_> =
-            written.map(|(binding, _)| (binding.buffer, self.buffers[binding.buffer].bytes.clone())).collect();
+            written.map(|(binding, _)| (binding.buffer, self.buffers[binding.buffer].clone())).collect();
         for counters in [&mut self.counters, &mut Counters::default()] {
-            for (buffer, bytes) in &before {
-                self.buffers[*buffer].bytes.clone_from(bytes);
-                self.buffers[*buffer].histories = vec![History::default(); bytes.len()];
+            for (buffer, old) in &before {
+                self.buffers[*buffer].restore(old);
+                self.buffers[*buffer].histories = Some(Pages::new(old.size));
             }
             for &number in &order {
                 workgroup.run(

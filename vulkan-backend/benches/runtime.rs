@@ -2,8 +2,9 @@
 
 #![allow(missing_docs)]
 
-use std::time::Instant;
+use std::time::Duration;
 
+use cpu_time::ThreadTime;
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use vulkhlo_vulkan::{Alone, Device, DeviceBuffer, Element, Executable, Module, Tensor, read_module};
 
@@ -61,25 +62,39 @@ fn executions(criterion: &mut Criterion) {
     group.finish();
 }
 
-/// What an execution costs the calling thread, which should not grow with its kernels.
+/// What a cached execution costs the calling thread, which should not grow with its kernels.
+///
+/// It is the thread's CPU time, since a driver for CPUs takes the thread's core as soon as it has work.
 fn queuing(criterion: &mut Criterion) {
     let device = Device::best().unwrap();
-    let x = DeviceBuffer::from_tensor(&device, &Tensor::zeros(Element::F32, vec![8, 8]).unwrap()).unwrap();
-    let mut group = criterion.benchmark_group("queue");
-    for kernels in [1, 300] {
+    let zeros = Tensor::zeros(Element::F32, vec![8, 8]).unwrap();
+    let inputs = [(); 2].map(|()| DeviceBuffer::from_tensor(&device, &zeros).unwrap());
+    let chains = [1, 300].map(|kernels| {
         let axes = "lhs_contracting_dims={1}, rhs_contracting_dims={0}";
         let dots: String = (0..kernels).map(|n| format!("x{} = f32[8,8] dot(x{n}, x0), {axes}\n", n + 1)).collect();
         let chain = module(&format!("ENTRY main {{\nx0 = f32[8,8] parameter(0)\n{dots}}}"));
         let executable = Executable::compile(&device, &chain).unwrap();
         assert!(executable.dispatch_count() >= kernels);
-        let queue_once = |_| {
-            let start = Instant::now();
-            let outputs = executable.execute([&x], &mut Alone).unwrap();
-            let time = start.elapsed();
-            outputs[0].wait().unwrap();
-            time
+        (kernels, executable)
+    });
+    let queue = |executable: &Executable, count: usize| {
+        let start = ThreadTime::now();
+        inputs.iter().cycle().take(count).for_each(|x| drop(executable.execute([x], &mut Alone).unwrap()));
+        start.elapsed() / count as u32
+    };
+    let long = &chains[1].1;
+    let mut group = criterion.benchmark_group("queue");
+    for (kernels, executable) in &chains {
+        let mut bench = |name: &str, once: &dyn Fn() -> Duration| {
+            let run = |_| (once(), device.synchronize().unwrap()).0;
+            group.bench_function(format!("{name}/{kernels} kernels"), |it| it.iter_custom(|n| (0..n).map(run).sum()));
         };
-        group.bench_function(format!("{kernels} kernels"), |it| it.iter_custom(|runs| (0..runs).map(queue_once).sum()));
+        // As in a loop that runs ahead: the device is busy, and the queue has room.
+        bench("busy device", &|| (queue(long, 2), queue(executable, 8)).1);
+        // The thread has just slept through the same work, whatever it queues next.
+        bench("idle device", &|| (queue(long, 1), device.synchronize().unwrap(), queue(executable, 1)).2);
+        // It has slept through its own last execution, so a longer one leaves it colder caches.
+        bench("after its own wait", &|| queue(executable, 1));
     }
     group.finish();
 }

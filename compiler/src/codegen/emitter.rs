@@ -57,8 +57,10 @@ pub struct Emitter<'m> {
     pub touched: HashMap<View, Dim>,
     /// The symbolic numbers of elements that kernels index.
     pub symbolic_counts: BTreeSet<Dim>,
-    /// What to say if the next kernel divides offsets in a value that it never stores, and that has too many.
+    /// What to say if they have a value with too many elements for 32 bits, and a kernel needs more than it has.
     pub overflow: Option<Error>,
+    /// Whether their kernels compute in 64 bits what does not fit 32.
+    pub is_wide: bool,
     /// How many loops and branches are around the steps that are being emitted.
     pub depth: u32,
     kernels: HashMap<Kernel, KernelId>,
@@ -74,6 +76,7 @@ impl<'m> Emitter<'m> {
             touched: HashMap::new(),
             symbolic_counts: BTreeSet::new(),
             overflow: None,
+            is_wide: false,
             depth: 0,
             plan: Plan::default(),
             ops: Vec::new(),
@@ -85,6 +88,7 @@ impl<'m> Emitter<'m> {
     /// Says which instructions the next steps are for.
     pub fn begin(&mut self, ops: Vec<Arc<str>>) {
         (self.ops, self.schedule, self.touched) = (ops, String::new(), HashMap::new());
+        (self.overflow, self.is_wide) = (None, false);
     }
 
     pub fn buffer(&mut self, ty: &TensorType, home: Home) -> Stored {
@@ -162,9 +166,10 @@ impl<'m> Emitter<'m> {
         let height = if folds { groups.ceil_div(MAX_GROUPS) } else { Dim::ONE };
         let width = groups.ceil_div(height.maximum(1));
         let group = if folds { k.workgroup_id(1) * k.dim(&width) + k.workgroup_id(0) } else { k.workgroup_id(0) };
-        let cx = Context::new(&k, self.module, group, groups.clone());
+        let mut cx = Context::new(&k, self.module, group, groups.clone());
+        cx.indices.is_wide = self.is_wide;
         k.when(if folds { group.lt(k.dim(groups)) } else { k.bool(true) }, || body(&cx));
-        self.overflow.take().filter(|_| cx.indices.may_overflow.get()).map_or(Ok(()), Err)?;
+        self.overflow.clone().filter(|_| cx.indices.may_overflow.get() || k.has_wrapped_size()).map_or(Ok(()), Err)?;
         let views = cx.finish()?;
 
         let (kernel, params) = k.finish()?;

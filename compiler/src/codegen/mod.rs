@@ -11,6 +11,6 @@ pub mod workgroup;
 pub use context::Context;
 pub use emitter::{Emitter, Grid, Stored};
 pub use fused::Fused;
-pub use index::Index;
+pub use index::{Index, MAX_ELEMENTS};
 pub use values::{Reach, Values};
 pub use walk::{Cursor, VECTOR_WIDTH, Walk, for_each, store};

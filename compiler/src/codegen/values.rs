@@ -110,7 +110,10 @@ impl<'a, 'k> Values<'a, 'k> {
                 None => math::constant(cx.k, element, value.data()),
             },
             Kind::Size(size) => cx.size(size, element),
-            Kind::Iota { axis } => math::convert(Element::U32, element, cx.indices.value(&place.axes[*axis])),
+            Kind::Iota { axis } => {
+                let position = cx.indices.within(&place.axes[*axis], &node.dims()[*axis]);
+                math::convert(if position.ty() == Ty::U64 { Element::U64 } else { Element::U32 }, element, position)
+            }
             Kind::Elementwise(op) => self.elementwise(op, operands, element, place),
             Kind::Reshape => self.at_offset(operands[0], &place.offset, place.reach),
             Kind::Strided(strides) => {
@@ -157,7 +160,7 @@ impl<'a, 'k> Values<'a, 'k> {
 
     pub fn load(&self, stored: &Stored, offset: &Index, reach: Reach) -> Val<'k> {
         let (k, indices, slot) = (self.cx.k, &self.cx.indices, self.cx.slot(stored));
-        let last = || k.dim(&stored.last());
+        let last = || indices.size(&stored.last(), indices.ty(&stored.ty.count()));
         let spread = indices.spread(offset);
         self.gathers.set(self.gathers.get() + usize::from(matches!(spread, Spread::Strided(..) | Spread::Scattered)));
         let by_address = k.loads_lanes();
@@ -197,7 +200,7 @@ impl<'a, 'k> Values<'a, 'k> {
     fn load_each(&self, stored: &Stored, offset: &Index, last: Option<Val<'k>>) -> Val<'k> {
         let (k, slot) = (self.cx.k, self.cx.slot(stored));
         let clamped = |offset: &Index, width: u32| {
-            let offset = self.cx.indices.value(offset);
+            let offset = self.cx.indices.within(offset, &stored.ty.count());
             last.map_or(offset, |last| offset.min(last / width))
         };
         // Buffers are padded to 16 bytes, so a longer vector could end outside.
@@ -217,10 +220,10 @@ impl<'a, 'k> Values<'a, 'k> {
             let length = dilated(size, &pad.interior);
             let starts_inside = pad.low.at_most(0) || shifted.least().is_some_and(|least| Dim::ZERO.at_most(least));
             if !starts_inside || !(pad.high.at_most(0) || indices.is_below(&shifted, &length)) {
-                inside = inside & indices.value(&shifted).lt(k.dim(&length));
+                inside = inside & indices.below(&shifted, &length);
             }
             let (quotient, remainder) = indices.divide(&shifted, &(&pad.interior + 1));
-            inside = inside & indices.value(&remainder).equals(0);
+            inside = inside & indices.within(&remainder, &(&pad.interior + 1)).equals(0);
             axes.push(quotient);
         }
         match inside.as_u32() {
@@ -246,7 +249,7 @@ impl<'a, 'k> Values<'a, 'k> {
             let mut axes = place.axes.clone();
             axes[axis] = index.plus(-&start);
             let value = self.at(operand, axes, reach);
-            Some(earlier.map_or(value, |earlier| indices.value(index).lt(self.cx.k.dim(&start)).select(earlier, value)))
+            Some(earlier.map_or(value, |earlier| indices.below(index, &start).select(earlier, value)))
         })
     }
 
@@ -262,9 +265,10 @@ impl<'a, 'k> Values<'a, 'k> {
         if last == 0 {
             return Index::default();
         }
-        let (k, start) = (self.cx.k, start());
-        let clamped = start.max(k.zero(start.ty())).min(k.dim(&last).cast(start.ty()));
-        self.cx.indices.opaque(clamped.cast(Ty::U32), last + 1, is_uniform)
+        let (indices, start) = (&self.cx.indices, start());
+        let (start, ty) = (start.max(self.cx.k.zero(start.ty())), indices.ty(&last));
+        let start = if ty == Ty::U64 { start.cast(ty) } else { start };
+        indices.opaque(start.min(indices.size(&last, ty).cast(start.ty())).cast(ty), last + 1, is_uniform)
     }
 
     fn gather(&self, operand: NodeId, starts: NodeId, indexing: &Indexing, sizes: &[Dim], place: &Place) -> Val<'k> {

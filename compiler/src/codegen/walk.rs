@@ -36,7 +36,7 @@ impl<'k> Cursor<'k> {
             let first = if cx.indices.is_below(&index, &count) {
                 Self::inside(cx, index)
             } else {
-                let valid = cx.indices.value(&index).lt(cx.k.dim(&count));
+                let valid = cx.indices.below(&index, &count);
                 Self { index: cx.indices.bounded(index, &count), valid, reach: Reach::Unknown }
             };
             (0..together).map(move |it| first.at((&first.index * together).plus(it)))
@@ -73,7 +73,7 @@ pub fn store<'k>(cx: &Context<'k>, stored: &Stored, places: &[Cursor<'k>], value
             |width| offset.vector_of(width).filter(|(_, within)| *within == 0).map(|(number, _)| (width, number));
         let (width, number) = widths.find_map(aligned).unwrap_or_else(|| (1, offset.clone()));
         let values = &values[done..][..width as usize];
-        k.when(first.valid, || k.store_vector(slot, cx.indices.value(&number), values));
+        k.when(first.valid, || k.store_vector(slot, cx.indices.within(&number, &stored.ty.count()), values));
         done += values.len();
     }
 }
@@ -125,7 +125,7 @@ impl Walk {
             }
             let index = indices.bounded(&round * self.width + &invocation, &vectors);
             let reach = if is_whole { Reach::Inside } else { Reach::Tail };
-            Cursor { index, valid: indices.value(&wanted).lt(k.dim(&vectors)), reach }
+            Cursor { index, valid: indices.below(&wanted, &vectors), reach }
         };
         let vector =
             |first: Cursor<'k>| (0..self.vector).map(move |it| first.at((&first.index * self.vector).plus(it)));

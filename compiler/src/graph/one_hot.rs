@@ -15,7 +15,9 @@ impl Importer<'_> {
         let (sizes, of_target) = (self.dims(indices), &indexing.operand_batching_axes);
         let is_constant = self.graph[target].is_view() && self.graph[self.graph[target].operands[0]].is_single();
         let is_one_each = other_axes(sizes.len(), &[batch]).into_iter().all(|axis| sizes[axis] == 1);
-        (is_constant && is_one_each && indexing.window_axes.is_empty() && of_target.len() + 1 == ty.rank())
+        // Positions are compared in the type of the indices.
+        let is_short = ty.dims[axis].as_constant().is_none_or(|size| size <= i32::MAX.into());
+        (is_constant && is_one_each && is_short && indexing.window_axes.is_empty() && of_target.len() + 1 == ty.rank())
             .then_some(())?;
 
         // Indices and updates have the batch's axes in one order, among axes of size 1.

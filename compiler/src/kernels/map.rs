@@ -2,7 +2,7 @@
 
 use vulkhlo_core::{Dim, Result};
 
-use crate::codegen::{Context, Cursor, Emitter, Fused, Grid, Index, Values, store};
+use crate::codegen::{Context, Cursor, Emitter, Fused, Grid, Index, MAX_ELEMENTS, Values, store};
 use crate::graph::NodeId;
 use crate::schedule::{Map, Transpose};
 
@@ -55,6 +55,9 @@ pub fn concatenate(emitter: &mut Emitter, fused: &Fused, axis: usize, maps: &[Ma
         emitter.schedule = map.to_string();
         // The start is a parameter, so that pieces of one shape share a kernel.
         write_part(emitter, fused, "concatenate", piece, map, |cx, _| {
+            if Dim::from(MAX_ELEMENTS).at_most(&start) {
+                return (&start * &step).into();
+            }
             &cx.indices.uniform(cx.k.push(&start), node.dims()[axis].clone()) * &step
         })?;
         start = start + &fused.graph[piece].dims()[axis];

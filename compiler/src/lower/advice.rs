@@ -27,6 +27,8 @@ pub(super) fn emit(emitter: &mut Emitter, fused: &Fused, advisor: Option<&dyn Ad
     }
     // An update writes only a part of its output, which cannot be compared.
     let advisor = advisor.filter(|_| !matches!(fused.graph[fused.group.first()].kind, Kind::Update));
+    // A trial has indices of 32 bits.
+    let advisor = advisor.filter(|_| emitter.overflow.is_none());
     let advice = advisor.map_or(Ok(None), |advisor| advisor.advise(&Site { emitter, fused }))?;
     let is_tuned = advice.is_some();
     let schedule = advice.map_or_else(|| schedule::best(fused, emitter.target), Ok)?;

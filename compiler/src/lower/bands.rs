@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use vulkhlo_core::ir::{
     BinaryOp, Builder, CompId, Computation, Direction, Element, InstrId, Module, Op, Tensor, TensorType, Type,
 };
-use vulkhlo_core::{Dim, Result};
+use vulkhlo_core::{Dim, Error, Result};
 
 use crate::graph::library::is_elementwise;
 use crate::graph::{attention, other_axes};
@@ -265,7 +265,11 @@ impl Band {
 
 fn integer(b: &mut Builder, value: Dim) -> Result<InstrId> {
     let op = match value.as_constant() {
-        Some(value) => Op::Constant(Tensor::from_slice(Element::S32, Vec::new(), &[value as i32])?),
+        Some(value) => {
+            let too_many = |_| Error::unsupported(format!("{value} rows are more than a kernel can index"));
+            let value = i32::try_from(value).map_err(too_many).map_err(|error| error.help("split them"))?;
+            Op::Constant(Tensor::from_slice(Element::S32, Vec::new(), &[value])?)
+        }
         None => Op::DimValue { dim: value, element: Element::S32 },
     };
     b.add(op, &[])

@@ -165,7 +165,7 @@ fn emit(emitter: &mut Emitter, bodies: &Bodies) -> Result<()> {
         bytes: sum(|it| &it.info.bytes),
         effort: sum(|it| &it.info.effort),
     };
-    emitter.overflow = None;
+    emitter.begin(Vec::new());
     let body = |cx: &Context| {
         let (k, mut first) = (cx.k, Dim::ZERO);
         let arrays = shared_arrays(&Vec::from_iter(&kernels)).into_iter().map(|(ty, length)| k.shared(ty, length));

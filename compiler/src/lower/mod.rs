@@ -35,7 +35,7 @@ pub fn lower_advised(module: &Module, target: &Target, advisor: Option<&dyn Advi
     let routines = schedule::routines(target);
     let lowered =
         debug_span!("passes").in_scope(|| bands::rewrite(passes::lower_keeping(module, routines)?, target))?;
-    limits::check_module(&lowered)?;
+    limits::check_module(&lowered, target)?;
     let policy = schedule::policy(&lowered, target);
     let graph = debug_span!("graph").in_scope(|| Importer::entry(&lowered, target, &*policy))?;
 

@@ -112,7 +112,7 @@ impl<'a, 'm> Placer<'a, 'm> {
     fn group(&mut self, group: &Group) -> Result<()> {
         let (graph, first) = (self.graph, group.first());
         self.emitter.begin(names(graph, group));
-        self.emitter.overflow = limits::check_group(graph, group, &mut self.emitter.symbolic_counts)?;
+        limits::check_group(self.emitter, graph, group)?;
         let reads: Vec<_> = group.reads().map(|read| read.0).filter(|&it| group.member(graph, it).is_none()).collect();
         if matches!(graph[first].kind, Kind::Library | Kind::Loop(_) | Kind::Switch(_)) {
             let operands = graph[first].operands.iter().map(|&it| self.memory(it)).collect::<Result<Vec<_>>>()?;

@@ -142,6 +142,11 @@ pub struct Dispatch {
 }
 
 impl Dispatch {
+    /// The layout that it is likely to have, if its symbolic views are small.
+    pub fn usual_layout(&self, target: &Target) -> Layout {
+        Layout::usual(self.views.iter().map(|view| view.bytes.as_constant().unwrap_or(0) as u64), target)
+    }
+
     /// The sizes that a kernel may need as push constants to run this one inside it.
     pub(crate) fn symbolic_sizes(&self) -> impl Iterator<Item = Dim> {
         let sizes = self.params.iter().chain(&self.groups[..1]).filter(|size| size.as_constant().is_none());
@@ -241,8 +246,7 @@ impl Plan {
     /// for. A kernel reaches its buffers through a table of addresses if the target has those. Otherwise they have a
     /// binding each, or share one if the target has too few.
     pub fn spirv(&self, target: &Target) -> Result<Vec<Vec<u32>>> {
-        let emit = |kernel| spirv::emit(kernel, &Layout::usual(kernel, target), target);
-        self.first_dispatches().map(|dispatch| emit(&self[dispatch.kernel])).collect()
+        self.first_dispatches().map(|it| spirv::emit(&self[it.kernel], &it.usual_layout(target), target)).collect()
     }
 }
 

@@ -31,6 +31,8 @@ pub(super) struct State {
     pub sizes: Vec<Dim>,
     /// The sizes that are picked by a number as the kernel runs.
     pub listed_sizes: Vec<Dim>,
+    /// Whether a constant was taken for a word that it does not fit.
+    pub has_wrapped_size: bool,
     /// The symbols whose values the kernel computes itself.
     pub symbols: HashMap<Symbol, Id>,
     /// Whether the kernel relies on the size of a subgroup.

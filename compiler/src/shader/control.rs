@@ -90,6 +90,12 @@ impl Builder {
         self.u32(0).like(index)
     }
 
+    /// A place in a buffer: a `U32`, or where the target takes pointers also a `U64`.
+    pub(super) fn position<'k>(&'k self, index: impl Operand<'k>) -> Val<'k> {
+        let index = index.or_typed(self, Ty::U32);
+        if index.ty == Ty::U64 { index } else { self.index(index) }
+    }
+
     /// Keeps `companion` in the kernel whenever `owner` is kept.
     pub(super) fn keep_with(&self, owner: Val, companion: Val) {
         self.state.borrow_mut().companions.entry(owner.id).or_default().push(companion.id);

@@ -94,7 +94,7 @@ impl Builder {
     /// [`load_vector`](Self::load_vector) of storage bits.
     pub fn load_vector_bits<'k>(&'k self, slot: Slot, index: impl Operand<'k>, count: usize) -> Vec<Val<'k>> {
         assert!(count.is_power_of_two(), "a vector of {count}");
-        let (index, bytes) = (self.index(index), slot.bytes() * count as u32);
+        let (index, bytes) = (self.position(index), slot.bytes() * count as u32);
         let unit = bytes.clamp(4, VECTOR_BYTES);
         let first = if bytes < unit { index / (unit / bytes) } else { index * (bytes / unit) };
         let mut words: Vec<_> =
@@ -114,7 +114,7 @@ impl Builder {
         assert!(elements.len().is_power_of_two(), "a vector of {}", elements.len());
         let bits_ty = Ty::of(slot.element).unsigned();
         assert!(elements.iter().all(|bits| bits.ty == bits_ty), "the bits of {} are a {bits_ty:?}", slot.element);
-        let (index, bytes) = (self.index(index), slot.bytes() * elements.len() as u32);
+        let (index, bytes) = (self.position(index), slot.bytes() * elements.len() as u32);
         let words = self.pack(slot.element.bits(), elements);
         if (bytes == 1 && !self.target().caps.storage8) || (bytes == 2 && !self.target().caps.storage16) {
             return self.store_within_word(slot, index, words[0], bytes);

@@ -9,6 +9,7 @@ impl Builder {
     /// A size as a `U32`, wrapped if it is negative.
     pub fn dim(&self, dim: &Dim) -> Val<'_> {
         if let Some(value) = dim.as_constant() {
+            self.state.borrow_mut().has_wrapped_size |= !(i32::MIN.into()..=u32::MAX.into()).contains(&value);
             return self.u32(value as u32);
         }
         if dim.symbols().iter().any(|symbol| self.state.borrow().symbols.contains_key(symbol)) {
@@ -22,6 +23,11 @@ impl Builder {
         } else {
             self.wide_dim(dim).cast(Ty::U32)
         }
+    }
+
+    /// Whether [`dim`](Self::dim) was given a constant that does not fit.
+    pub fn has_wrapped_size(&self) -> bool {
+        self.state.borrow().has_wrapped_size
     }
 
     /// Gives a symbol a `U32` value for all later calls of [`dim`](Self::dim).

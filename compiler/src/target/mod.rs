@@ -123,6 +123,8 @@ pub struct Quirks {
     pub prefers_descriptors: bool,
     /// A load through an address that is the same in all lanes is made even if no lane is active.
     pub speculates_uniform_loads: bool,
+    /// Indices and offsets have 64 bits even where 32 would do, so that tests need no large tensors to reach them.
+    pub always_wide: bool,
     /// The iterations of all loops together after which the driver stops an invocation's loops without a word.
     pub max_loop_iterations: Option<u32>,
 }

@@ -82,7 +82,8 @@ fn terms_of<'g>(value: Val<'g>, budget: &mut usize) -> Option<(Vec<Dim>, Vec<Ter
         }
         Op::Pad(axes) if is_zero(operands[1]) => {
             let is_plain = |low: &Dim, high: &Dim| Dim::ZERO.at_most(low) && Dim::ZERO.at_most(high);
-            if !axes.iter().all(|axis| axis.interior == 0 && is_plain(&axis.low, &axis.high)) {
+            let fits = |low: &Dim| low.as_constant().is_none_or(|low| low <= i32::MAX.into());
+            if !axes.iter().all(|axis| axis.interior == 0 && is_plain(&axis.low, &axis.high) && fits(&axis.low)) {
                 return None;
             }
             let start = |low: &Dim| graph.add(Op::DimValue { dim: low.clone(), element: Element::S32 }, &[]);

@@ -90,7 +90,11 @@ pub(super) fn bind(
 }
 
 /// [`bind`] by pointers, for regions as [`table::region`](super::table::region) gives them.
-pub(super) fn point(mut operands: Vec<Operand>, scratch: impl FnOnce(usize) -> Result<Region>) -> Result<Bindings> {
+pub(super) fn point(
+    mut operands: Vec<Operand>,
+    target: &Target,
+    scratch: impl FnOnce(usize) -> Result<Region>,
+) -> Result<Bindings> {
     let is_unaligned = |&slot: &usize| operands[slot].slot.bound && !operands[slot].view.start.is_multiple_of(UNIT);
     let (to_stage, mut staged) = (Vec::from_iter((0..operands.len()).filter(is_unaligned)), Vec::new());
     if !to_stage.is_empty() {
@@ -104,7 +108,7 @@ pub(super) fn point(mut operands: Vec<Operand>, scratch: impl FnOnce(usize) -> R
         let region = view.spanning(view.start, view.end().next_multiple_of(UNIT));
         accesses.push(Access { region, written: slot.written });
     }
-    let layout = Layout::pointers(operands.iter().map(|operand| operand.view.bytes as u64));
+    let layout = Layout::pointers(operands.iter().map(|operand| operand.view.bytes as u64), target);
     Ok(Bindings { layout, regions: Vec::new(), words, accesses, staged })
 }
 

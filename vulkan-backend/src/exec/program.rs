@@ -187,7 +187,7 @@ impl Program {
         }
         let or = |size: &Dim, guess| size.as_constant().and_then(|size| usize::try_from(size).ok()).unwrap_or(guess);
         if self.takes_pointers {
-            return Some(Layout::pointers(dispatch.views.iter().map(|view| or(&view.bytes, UNIT) as u64)));
+            return Some(dispatch.usual_layout(target));
         }
         let operand = |(view, &slot): (&View, _)| {
             let (start, bytes) = (or(&view.offset, 0), or(&view.bytes, UNIT));

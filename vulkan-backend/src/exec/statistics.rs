@@ -5,7 +5,6 @@ use vulkhlo_core::ir::Module;
 
 use crate::device::Device;
 use vulkhlo_compiler::plan::Dispatch;
-use vulkhlo_compiler::shader::spirv::Layout;
 
 /// What is known of one compiled kernel.
 #[derive(Clone, Debug)]
@@ -25,7 +24,7 @@ impl KernelStatistics {
         let plan = device.unprobed_plan(module)?;
         let describe = |dispatch: &Dispatch| {
             let kernel = &plan[dispatch.kernel];
-            let figures = device.statistics(kernel, &Layout::usual(kernel, device.target()))?;
+            let figures = device.statistics(kernel, &dispatch.usual_layout(device.target()))?;
             Ok(Self { label: dispatch.info.label.clone(), workgroup_size: kernel.workgroup_size(), figures })
         };
         plan.first_dispatches().map(describe).collect()

@@ -197,7 +197,7 @@ impl<'a, 's> Translator<'a, 's> {
     ) -> Result<()> {
         let (program, target) = (self.frame.program, self.frame.program.device.target());
         let Bindings { layout, regions: bindings, words, accesses, staged } = match self.table {
-            Some(table) => bindings::point(operands, |bytes| self.enter_scratch(table, bytes))?,
+            Some(table) => bindings::point(operands, target, |bytes| self.enter_scratch(table, bytes))?,
             None => bindings::bind(operands, target, |bytes| self.scratch.region(&program.device, bytes))?,
         };
         let (push_constants, arguments) = match self.table.map(|table| halves(table.address())) {

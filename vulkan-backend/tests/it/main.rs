@@ -3,6 +3,7 @@
 mod attention;
 mod compare;
 mod kernels;
+mod large;
 mod lowering;
 mod mutation;
 mod op_table;

@@ -46,15 +46,16 @@ impl Layout {
     pub const OFFSET_UNIT: u64 = 16;
 
     /// Pointers to slots of so many bytes each.
-    pub fn pointers(bytes: impl IntoIterator<Item = u64>) -> Self {
-        Self::Pointers { long: bytes.into_iter().map(|bytes| bytes > 1 << 32).collect() }
+    pub fn pointers(bytes: impl IntoIterator<Item = u64>, target: &Target) -> Self {
+        Self::Pointers { long: bytes.into_iter().map(|bytes| bytes > 1 << 32 || target.quirks.always_wide).collect() }
     }
 
-    /// Pointers if the target takes them. Otherwise a binding for each slot, or one for all if it has too few.
-    pub fn usual(kernel: &Kernel, target: &Target) -> Self {
-        let slots = 0..kernel.slots().len() as u32;
+    /// For slots of so many bytes: pointers if the target takes them, or else a binding each, or one for all if it has
+    /// too few.
+    pub fn usual(bytes: impl ExactSizeIterator<Item = u64>, target: &Target) -> Self {
+        let slots = 0..bytes.len() as u32;
         if target.takes_pointers() {
-            return Self::pointers(slots.map(|_| 0));
+            return Self::pointers(bytes, target);
         }
         let offset = slots.end > target.caps.max_buffers;
         Self::Descriptors(

@@ -62,6 +62,17 @@ fn vulkan_agrees_with_the_interpreter() {
 }
 
 #[test]
+fn indices_of_64_bits_change_no_result() {
+    let mut options = DeviceOptions::from_env().unwrap();
+    (options.profile, options.cache_dir) = (Some(ForcedProfile::Discrete), None);
+    options.restrict = Some(|target| target.quirks.always_wide = true);
+    let device = Device::open_with(0, &options).unwrap();
+    let is_wide = |module: Module| device.plan(&module).is_ok_and(|plan| format!("{plan:#}").contains("u64 = Cast"));
+    assert!(!device.target().takes_pointers() || modules().any(is_wide));
+    check_all(device.target().caps.float64, |program, _| run_on_device(&device, program));
+}
+
+#[test]
 fn every_built_in_target_agrees_with_the_interpreter_in_the_simulator() {
     for target in targets() {
         eprintln!("for {}", target.name);

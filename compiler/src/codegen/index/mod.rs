@@ -1,5 +1,7 @@
 //! Indices as sums of bounded terms, so that reshapes cancel and a load's pattern across invocations is known.
 
+mod emit;
+
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ops::{Add, Mul};
@@ -7,6 +9,7 @@ use std::ops::{Add, Mul};
 use vulkhlo_core::Dim;
 
 use crate::shader::{Builder, Val};
+pub use emit::MAX_ELEMENTS;
 
 /// A constant, plus multiples of atoms. It belongs to one [`Indices`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -133,13 +136,15 @@ impl Index {
 pub struct Indices<'k> {
     k: &'k Builder,
     atoms: RefCell<(Vec<Atom<'k>>, HashMap<Source<'k>, usize>)>,
-    /// Whether an index was divided that is not known to fit 32 bits. Sums and products may wrap without harm.
+    /// Whether what does not fit 32 bits is computed in 64. Otherwise all of it is taken to fit.
+    pub is_wide: bool,
+    /// Whether 32 bits were used for what may not fit them. Sums and products may wrap without harm.
     pub may_overflow: Cell<bool>,
 }
 
 impl<'k> Indices<'k> {
     pub fn new(k: &'k Builder) -> Self {
-        Self { k, atoms: RefCell::default(), may_overflow: Cell::new(false) }
+        Self { k, atoms: RefCell::default(), is_wide: false, may_overflow: Cell::new(false) }
     }
 
     /// The invocation's place in its workgroup.
@@ -222,7 +227,7 @@ impl<'k> Indices<'k> {
                 return (whole + &quotient, &remainder * common + &low);
             }
         }
-        let end = self.end(&rest).unwrap_or_else(|| u32::MAX.into());
+        let end = self.end(&rest).unwrap_or_else(|| if self.is_wide { Dim::from(1i64 << 45) } else { u32::MAX.into() });
         let bound = end.exact_div(divisor).unwrap_or_else(|| end.ceil_div(divisor));
         let is_uniform = self.is_uniform(&rest);
         let quotient = self.atom(Source::Quotient(rest.clone(), divisor.clone()), bound, is_uniform);
@@ -281,35 +286,6 @@ impl<'k> Indices<'k> {
             Some(stride) => Spread::Strided(first, stride as i32),
             None => Spread::Scattered,
         }
-    }
-
-    /// The index as a `U32`, wrapped if it is negative.
-    pub fn value(&self, index: &Index) -> Val<'k> {
-        self.emit(index, &mut HashMap::new())
-    }
-
-    fn emit(&self, index: &Index, emitted: &mut HashMap<usize, Val<'k>>) -> Val<'k> {
-        let mut terms: Vec<_> = index.terms.iter().map(|(id, factor)| (*id, self.get(*id), factor)).collect();
-        terms.sort_by_key(|(_, atom, _)| !atom.is_uniform);
-        let mut sum = self.k.u32(0);
-        for (id, atom, factor) in terms {
-            if let Source::Quotient(dividend, _) | Source::Remainder(dividend, _) = &atom.source {
-                self.may_overflow.set(self.may_overflow.get() || !self.is_within(dividend, &u32::MAX.into()));
-            }
-            let value = emitted.get(&id).copied().unwrap_or_else(|| match &atom.source {
-                Source::Invocation => self.k.local_id(),
-                Source::Value(value) => *value,
-                Source::Bounded(inner) => self.emit(inner, emitted),
-                Source::Quotient(dividend, divisor) => self.emit(dividend, emitted) / self.k.dim(divisor),
-                Source::Remainder(dividend, divisor) => {
-                    let (dividend, divisor) = (self.emit(dividend, emitted), self.k.dim(divisor));
-                    dividend - dividend / divisor * divisor
-                }
-            });
-            emitted.insert(id, value);
-            sum = sum + value * self.k.dim(factor);
-        }
-        sum + self.k.dim(&index.constant)
     }
 }
 
