@@ -94,7 +94,8 @@ impl Device {
         let types = ["s8[37]", "s16[38]", "s32[1024]", "s32[1024]", "s32[1024]", "s32[1024]"];
         let lines =
             types.iter().zip(0..).map(|(ty, n)| format!("x{n} = {ty} parameter({n})  y{n} = add(x{n}, x{n})\n"));
-        let text = format!("probe {{ {} all = tuple(y0, y1, y2, y3, y4, y5, x0) }}", lines.collect::<String>());
+        let all = format!("all = ({}, s8[37]) tuple(y0, y1, y2, y3, y4, y5, x0)", types.join(", "));
+        let text = format!("probe {{ {} {all} }}", lines.collect::<String>());
         let (module, mut random) = (read_module(text.as_bytes(), "probe")?, fastrand::Rng::with_seed(0));
         let twin = self.twin()?;
         twin.pointers_are_checked().store(true, Ordering::Release);

@@ -42,7 +42,7 @@ pub(crate) struct Driver {
 
 impl Driver {
     /// Takes over a device that has one queue of each of these families.
-    pub(super) fn new(raw: ash::Device, name: String, queues: Queues) -> Result<Self> {
+    pub(super) fn new(raw: ash::Device, name: String, queues: Queues) -> Self {
         let mut driver = Self {
             raw,
             name,
@@ -54,8 +54,8 @@ impl Driver {
             lost: false.into(),
             injected: Mutex::new(None),
         };
-        driver.open_queues(queues)?;
-        Ok(driver)
+        driver.open_queues(queues);
+        driver
     }
 
     /// Makes a call that can fail. `action` completes "cannot ...".

@@ -65,21 +65,27 @@ pub(super) struct Timeline<'a> {
 }
 
 impl Driver {
-    /// Takes up the queues that the device was created with.
-    pub(super) fn open_queues(&mut self, queues: Queues) -> Result<()> {
+    /// Takes up the queues that the device was created with. A driver may offer timeline semaphores and fail to make one,
+    /// as RADV does with no GPU. Then fences count, and there is no queue for transfers.
+    pub(super) fn open_queues(&mut self, queues: Queues) {
         for family in [queues.compute].into_iter().chain(queues.transfer) {
             let mut timeline = vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
             let info = vk::SemaphoreCreateInfo::default().push_next(&mut timeline);
             // SAFETY: it is called only if the feature is enabled.
             let create = || self.call("create a semaphore", |device| unsafe { device.create_semaphore(&info, None) });
-            let semaphore = queues.has_timelines.then(create).transpose()?;
+            let semaphore = queues.has_timelines.then(create).and_then(Result::ok);
+            if semaphore.is_none() && !self.queues.is_empty() {
+                break;
+            }
             let shared = self.queues.iter().find(|queue| queue.family == family).map(|queue| queue.raw.clone());
             // SAFETY: the device has one queue of each of these families.
             let raw = shared.unwrap_or_else(|| Arc::new(Mutex::new(unsafe { self.raw.get_device_queue(family, 0) })));
             let (fences, submitted, completed) = Default::default();
             self.queues.push(Queue { raw, family, semaphore, fences, submitted, completed });
+            if semaphore.is_none() {
+                break;
+            }
         }
-        Ok(())
     }
 
     /// Waits for all work, and destroys the semaphores and fences.

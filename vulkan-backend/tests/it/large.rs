@@ -6,7 +6,7 @@ use vulkhlo_compiler::plan::Step;
 use vulkhlo_core::ir::{Element, Tensor, TensorType};
 use vulkhlo_core::{ErrorKind, interpreter};
 use vulkhlo_simulator::{Input, Options, run_sparse};
-use vulkhlo_vulkan::{Plan, Target, dump_spirv, lower};
+use vulkhlo_vulkan::{Plan, Target, dump_spirv, lower, read_module};
 
 use crate::kernels::parse;
 
@@ -26,8 +26,12 @@ fn sum(offsets: Range<usize>) -> i64 {
     offsets.map(x).sum()
 }
 
+/// `main` is a function in StableHLO, or the instructions of one in HLO.
 fn plan(main: &str, target: &Target) -> Plan {
-    let plan = lower(&parse(&format!("{ADD} ENTRY main {{ zero = s32[] constant(0)  {main} }}")), target).unwrap();
+    let hlo = format!("{ADD} ENTRY main {{ zero = s32[] constant(0)  {main} }}");
+    let module =
+        if main.starts_with("func") { read_module(main.as_bytes(), "test.mlir").unwrap() } else { parse(&hlo) };
+    let plan = lower(&module, target).unwrap();
     plan.spirv(target).unwrap().iter().for_each(|words| dump_spirv(words).unwrap());
     plan
 }
@@ -111,9 +115,12 @@ fn gathers() {
 
     // The rows of a table, for any number of tokens.
     let rows = [5, 2_097_152, 4_194_305, 5_242_879];
-    let main = "x = s8[5242880,1024] parameter(0)  i = s32[n,1] parameter(1)
-                r = s8[n,1024] gather(x, i), offset_dims={1}, collapsed_slice_dims={0}, start_index_map={0},
-                    index_vector_dim=1, slice_sizes={1,1024}";
+    let main = r#"func.func @main(%x: tensor<5242880x1024xi8>, %i: tensor<?x1xi32>) -> tensor<?x1024xi8> {
+      %r = "stablehlo.gather"(%x, %i) {slice_sizes = array<i64: 1, 1024>, dimension_numbers = #stablehlo.gather<
+        offset_dims = [1], collapsed_slice_dims = [0], start_index_map = [0], index_vector_dim = 1>
+      } : (tensor<5242880x1024xi8>, tensor<?x1xi32>) -> tensor<?x1024xi8>
+      return %r : tensor<?x1024xi8>
+    }"#;
     check(main, &[integers(Element::S32, &[4, 1], &rows)], |at| x(rows[at / 1024] as usize * 1024 + at % 1024));
 }
 
@@ -181,8 +188,10 @@ fn what_has_no_wide_kernel_is_refused() {
 
 #[test]
 fn kernels_of_smaller_tensors_keep_their_32_bits() {
-    let main =
-        format!("x = s8[{COUNT}] parameter(0)  y = f32[2000000000] parameter(1)  z = negate(y)  r = tuple(x, z)");
+    let main = format!(
+        "x = s8[{COUNT}] parameter(0)  y = f32[2000000000] parameter(1)  z = negate(y)
+                 r = (s8[{COUNT}], f32[2000000000]) tuple(x, z)"
+    );
     let plan = plan(&main, &Target::built_in("nvidia").unwrap());
     assert!(plan.dispatch_count() == 1 && !format!("{plan:#}").contains("64 ="), "{plan:#}");
     // Its bytes still need offsets of 64 bits.

@@ -370,7 +370,7 @@ impl Physical {
             Error::new(ErrorKind::Device, format!("cannot open {name} ({result:?})"))
                 .help("update its driver, or choose another device")
         })?;
-        let mut driver = Driver::new(raw, name, queues)?;
+        let mut driver = Driver::new(raw, name, queues);
         driver.statistics = (self.features.statistics.pipeline_executable_info != 0)
             .then(|| khr::pipeline_executable_properties::Device::new(&self.instance.raw, &driver.raw));
         driver.host_import = imports.then(|| ext::external_memory_host::Device::new(&self.instance.raw, &driver.raw));

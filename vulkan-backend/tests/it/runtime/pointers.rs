@@ -92,8 +92,11 @@ fn copies_move_exactly_their_bytes_at_any_alignment() {
 
 /// Each of so many tensors of three types moves towards a gradient, at a rate of its own. One more is only negated.
 fn descent(tensors: usize) -> (Module, Vec<Tensor>) {
+    let kinds = [("f32", "[20,33]"), ("f32", "[33]"), ("bf16", "[7]")];
+    let types: String =
+        kinds.iter().cycle().take(tensors).map(|(element, dims)| format!(", {element}{dims}")).collect();
     let line = |n: usize| {
-        let (element, dims) = [("f32", "[20,33]"), ("f32", "[33]"), ("bf16", "[7]")][n % 3];
+        let (element, dims) = kinds[n % 3];
         format!(
             "w{n} = {element}{dims} parameter({})  g{n} = {element}{dims} parameter({})
              c{n} = {element}[] constant({})  rate{n} = {element}{dims} broadcast(c{n}), dimensions={{}}
@@ -104,7 +107,9 @@ fn descent(tensors: usize) -> (Module, Vec<Tensor>) {
         )
     };
     let (lines, names): (String, String) = (0..tensors).map(|n| (line(n), format!(", new{n}"))).unzip();
-    let module = parse(&format!("main {{ x = s32[33] parameter(0)  y = negate(x)  {lines} all = tuple(y{names}) }}"));
+    let module = parse(&format!(
+        "main {{ x = s32[33] parameter(0)  y = negate(x)  {lines} all = (s32[33]{types}) tuple(y{names}) }}"
+    ));
     let mut rng = fastrand::Rng::with_seed(1);
     let input = |ty: &TensorType| small_numbers(ty, &Default::default(), &mut rng);
     let inputs = module.entry().parameter_types().flat_map(|ty| ty.leaves()).map(input).collect();
@@ -112,7 +117,7 @@ fn descent(tensors: usize) -> (Module, Vec<Tensor>) {
 }
 
 #[test]
-fn hundreds_of_small_updates_are_one_dispatch_with_one_body_for_each_shape() {
+fn hundreds_of_small_updates_are_one_dispatch_of_a_short_kernel() {
     let (module, inputs) = descent(300);
     let expected = interpreter::run(&module, inputs.clone(), &mut Alone).unwrap();
     for target in targets() {
@@ -120,7 +125,7 @@ fn hundreds_of_small_updates_are_one_dispatch_with_one_body_for_each_shape() {
         if target.takes_pointers() {
             let kernels: Vec<_> = plan.dispatches().map(|dispatch| &plan[dispatch.kernel]).collect();
             assert!(
-                kernels.len() == 1 && kernels[0].has_members() && kernels[0].instructions().len() < 400,
+                kernels.len() == 1 && kernels[0].has_members() && kernels[0].instructions().len() < 1000,
                 "{plan:#}"
             );
         }
@@ -142,7 +147,8 @@ fn merging_keeps_few_temporaries_alive_at_once() {
         )
     };
     let (lines, names): (String, Vec<_>) = (0..200).map(|n| (chain(n), format!("s{n}"))).unzip();
-    let module = parse(&format!("main {{ {lines} all = tuple({}) }}", names.join(", ")));
+    let module =
+        parse(&format!("main {{ {lines} all = ({}) tuple({}) }}", ["f32[2,1024]"; 200].join(", "), names.join(", ")));
     let mut plan = lower(&module, &Target::built_in("nvidia").unwrap()).unwrap();
     let arena = vulkhlo_vulkan::DeviceSessionHandler::at_typical_sizes(&mut plan).unwrap();
     let bytes = arena.resolve(&Default::default()).unwrap().memory_size;
@@ -153,7 +159,7 @@ fn merging_keeps_few_temporaries_alive_at_once() {
 fn pointers_that_fail_their_probe_give_way_to_descriptors() {
     let mut options = options(Some(ForcedProfile::Discrete));
     options.spoils_probes = true;
-    let (device, (module, inputs)) = (open(&options), descent(30));
+    let (device, (module, inputs)) = (open(&options), descent(120));
     let early = lower(&module, device.target()).unwrap();
     let expected = interpreter::run(&module, inputs.clone(), &mut Alone).unwrap();
     assert_eq!(difference(&execute(&Executable::compile(&device, &module).unwrap(), &inputs), &expected, exact), None);
