@@ -199,6 +199,7 @@ impl PjRtBuffer {
         if offset.checked_add(dst.len()).is_none_or(|end| end > count) {
             return Err(Error::invalid(format!("{} elements from {offset} on are asked of {}", dst.len(), self.ty())));
         }
+        Literal::from(Tensor::zeros(self.element, vec![0])?).copy_raw_to::<T>(&mut [])?;
         let mut range = Tensor::zeros(self.element, vec![dst.len()])?;
         match self.storage()? {
             Storage::Vulkan(buffer) => buffer.read(offset * width, range.data_mut())?,

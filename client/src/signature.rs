@@ -89,7 +89,7 @@ fn numpy_name(element: Element) -> String {
         ir::Class::Unsigned => format!("uint{bits}"),
         ir::Class::Complex => format!("complex{bits}"),
         ir::Class::Float if element == Element::Bf16 => "bfloat16".into(),
-        ir::Class::Float if bits == 8 => element.name().replacen("f8", "float8_", 1),
+        ir::Class::Float if bits <= 8 => format!("float{bits}_{}", &element.name()[2..]),
         ir::Class::Float => format!("float{bits}"),
     }
 }

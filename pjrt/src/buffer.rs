@@ -50,7 +50,13 @@ impl Buffer {
         TensorType::new(self.element, self.dims.iter().copied())
     }
 
+    /// Its size on the device.
     pub fn bytes(&self) -> usize {
+        self.ty().bytes().as_constant().map_or(usize::MAX, |bytes| bytes as usize)
+    }
+
+    /// Its size in the caller's memory, where no elements share a byte.
+    fn host_bytes(&self) -> usize {
         self.dims.iter().fold(self.element.bytes(), |bytes, &size| bytes.saturating_mul(size as usize))
     }
 
@@ -95,8 +101,12 @@ pub fn to_host(args: &mut args::Buffer_ToHostBuffer) -> Result<()> {
     let buffer = args.src.get()?;
     // A handle of its own keeps the contents, even if the buffer is donated before the copy is made.
     let (array, made) = (buffer.array()?.share()?, buffer.ready());
-    let Some(mut room) = args.dst.lend(buffer.bytes())? else { return args.event.set(Event::ready(Ok(()))) };
-    let mut copy = move || array.read_bytes(room.bytes());
+    let Some(mut room) = args.dst.lend(buffer.host_bytes())? else { return args.event.set(Event::ready(Ok(()))) };
+    let is_packed = buffer.element.is_packed();
+    let mut copy = move || match is_packed {
+        true => array.to_tensor().map(|tensor| room.bytes().copy_from_slice(&tensor.unpacked())),
+        false => array.read_bytes(room.bytes()),
+    };
     args.event.set(if buffer.bytes() <= SMALL_BYTES && made.is_ready() {
         Event::ready(copy())
     } else {

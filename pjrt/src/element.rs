@@ -14,7 +14,7 @@ pub const NAMES: [&str; 34] = [
 pub fn from_code(code: i32) -> Result<Element> {
     let name = usize::try_from(code).ok().and_then(|code| NAMES.get(code)).unwrap_or(&NAMES[0]);
     Element::ALL.iter().copied().find(|element| element.name() == *name).ok_or_else(|| {
-        Error::unsupported(format!("arrays of the type {name} are not supported")).help("use a type of 8 bits or more")
+        Error::unsupported(format!("arrays of the type {name} are not supported")).help("use a wider type")
     })
 }
 
@@ -27,6 +27,6 @@ fn every_element_has_a_code() {
     for &element in Element::ALL {
         assert_eq!(from_code(code(element)).unwrap(), element);
     }
-    assert!(from_code(21).unwrap_err().to_string().contains("s4"));
+    assert!(from_code(30).unwrap_err().to_string().contains("s1"));
     assert!(from_code(-1).is_err());
 }

@@ -76,12 +76,13 @@ fn call<'a>(hook: Hook, number: u64, inputs: impl IntoIterator<Item = &'a [u8]>)
 /// Runs the Python function that `Op::Callback` names.
 pub fn callback(id: u64, operands: &[Tensor], results: &[TensorType]) -> Result<Vec<Tensor>> {
     let hooks = hooks().ok_or_else(|| Error::unsupported("callbacks need the Python package `vulkhlo`"))?;
-    let reply = call(hooks.callback, id, operands.iter().map(Tensor::data))?;
+    let operands: Vec<_> = operands.iter().map(Tensor::unpacked).collect();
+    let reply = call(hooks.callback, id, operands.iter().map(AsRef::as_ref))?;
     if reply.len() != results.len() {
         return Err(Error::invalid(format!("a callback gave {} results, not {}", reply.len(), results.len())));
     }
     let tensor = |(ty, bytes): (&TensorType, Vec<u8>)| {
-        Tensor::from_slice(ty.element, ty.constant_dims().unwrap_or_default(), &bytes)
+        Tensor::from_unpacked(ty.element, ty.constant_dims().unwrap_or_default(), &bytes)
     };
     results.iter().zip(reply).map(tensor).collect()
 }

@@ -1,5 +1,6 @@
 """Standard operators with named axes, in the forms that ONNX's own cases leave out."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx_support import RANDOM, build, check, normal, session
@@ -162,3 +163,12 @@ def test_random_numbers_have_their_distributions(tmp_path):
     moments = [[first[name].mean(), first[name].std()] for name in "nubdm"]
     np.testing.assert_allclose(moments, [[1, 2], [3, 0.577], [0.25, 0.433], [0.25, 0.433], [0.9, 0.3]], rtol=0.05)
     assert abs(np.corrcoef([first["n"], second["n"], first["u"]]) - np.eye(3)).max() < 0.03
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
+def test_four_bit_weights_and_activations(dtype):
+    body = """v = DequantizeLinear <axis = 0, block_size = 16> (w, scales, zeros) y = MatMul (x, v)
+              q = QuantizeLinear (x, scale, zero) back = DequantizeLinear (q, scale, zero)"""
+    w, zeros = (RANDOM.integers(0, 16, shape, np.uint8).view(dtype) for shape in [(33, 7), (3, 7)])
+    weights = {"w": w, "zeros": zeros, "scales": normal(3, 7), "scale": np.float32(0.3), "zero": dtype(3)}
+    check(body, "y, back", {"x": normal(1, 33)}, {"x": normal(4, 33)}, weights=weights)

@@ -24,6 +24,12 @@ impl Collectives for Exchange<'_> {
     }
 
     fn run(&mut self, collective: &Collective, mut operand: Tensor, result: &TensorType) -> Result<Tensor> {
+        if result.element.is_packed() {
+            // A rank's share of these need not fill whole bytes.
+            let wide = if result.element.is_float() { Element::F16 } else { Element::S8 };
+            let exchanged = self.run(collective, interpreter::convert(&operand, wide)?, &result.with_element(wide))?;
+            return interpreter::convert(&exchanged, result.element);
+        }
         let dims = result.constant_dims().ok_or_else(|| Error::internal(format!("{result} has unbound sizes")))?;
         let zeros = || Tensor::zeros(result.element, dims.clone());
         if let CollectiveKind::Permute { pairs } = &collective.kind {

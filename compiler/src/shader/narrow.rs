@@ -91,6 +91,7 @@ fn widen(format: FloatFormat, bits: Val) -> Val {
         Specials::Ieee => magnitude.lt(top_exponent(format)).select(finite, aligned | F32_INFINITY),
         Specials::FiniteUnsignedZero => bits.differs(sign).select(finite, F32_NAN),
         Specials::Finite | Specials::ExponentOnly => magnitude.differs(sign - 1).select(finite, F32_NAN),
+        Specials::Absent => finite,
     };
     (unsigned | (bits & sign) << (31 - sign_bit(format))).bitcast(Ty::F32)
 }
@@ -114,6 +115,7 @@ fn narrow(format: FloatFormat, value: Val) -> Val {
             magnitude.le(F32_INFINITY).select(rounded.min(top_exponent(format)), nan) | sign
         }
         Specials::Finite | Specials::ExponentOnly => rounded.min(all_ones) | sign,
+        Specials::Absent => magnitude.le(F32_INFINITY).select(rounded.min(all_ones) | sign, all_ones + 1),
         Specials::FiniteUnsignedZero => {
             rounded.le(all_ones).select(rounded.differs(0).select(rounded | sign, 0), all_ones + 1)
         }

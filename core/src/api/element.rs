@@ -105,10 +105,27 @@ element_types! {
     C64 C64 15;
     /// Two `f64`s: the real part, then the imaginary.
     C128 C128 18;
+    /// The integers from -2 to 1, four to a byte.
+    S2 S2 26;
+    /// The integers from -8 to 7, two to a byte.
+    S4 S4 21;
+    /// The integers from 0 to 3, four to a byte.
+    U2 U2 27;
+    /// The integers from 0 to 15, two to a byte.
+    U4 U4 22;
+    /// Two bits of exponent and one of mantissa, with no infinity and no NaN, two to a byte.
+    F4E2M1FN F4E2M1Fn 32;
 }
 
 impl ElementType {
-    /// The size of one element.
+    /// The size of one element. An array's elements of fewer than 8 bits share bytes, in row-major order and from the
+    /// lowest bits of each. No Rust type stands for them: [`Literal::convert`](crate::Literal::convert) makes and reads
+    /// them.
+    pub fn element_size_in_bits(&self) -> usize {
+        Element::from(*self).bits() as usize
+    }
+
+    /// The size of one element, rounded up.
     pub fn element_size_in_bytes(&self) -> usize {
         Element::from(*self).bytes()
     }

@@ -50,7 +50,8 @@ impl Literal {
         Self::deferring(ty.element_type().and_then(|ty| Tensor::zeros(ty.into(), dims.to_vec())))
     }
 
-    /// An array with these bytes, in row-major order.
+    /// An array with these bytes, in row-major order. Elements of fewer than 8 bits are
+    /// [packed](ElementType::element_size_in_bits).
     pub fn create_from_shape_and_untyped_data(ty: ElementType, dims: &[usize], untyped_data: &[u8]) -> Result<Self> {
         let mut tensor = Tensor::from_slice(ty.into(), dims.to_vec(), untyped_data)?;
         if ty == ElementType::Pred {

@@ -50,7 +50,7 @@ fn is_aligned(lookup: Lookup, id: InstrId, depth: usize) -> bool {
     match op {
         Op::BitcastConvert(_) => {
             let (from, to) = (lookup(operands[0]).ty.leaves()[0].element, ty.leaves()[0].element);
-            from.is_float() && from.bytes() == to.bytes()
+            from.is_float() && from.bits() == to.bits()
         }
         _ if depth == 0 => is_coarse(lookup, id, 0),
         _ if keeps_places => operands.iter().all(|&operand| is_aligned(lookup, operand, depth - 1)),

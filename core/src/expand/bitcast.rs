@@ -14,7 +14,7 @@ pub(crate) fn bitcast(
 ) -> Result<InstrId> {
     let TensorType { element: from, dims } = builder.tensor(x)?.clone();
     let other = if to == Element::Pred { from } else { to };
-    let word = integer(Class::Unsigned, other.bytes()).filter(|_| !other.is_complex() && other != Element::Pred);
+    let word = integer(Class::Unsigned, other.bits()).filter(|_| !other.is_complex() && other != Element::Pred);
     let bits = i64::from(other.bits());
     match word {
         Some(word) if to == Element::Pred => call_formula(builder, computations, "unpack", &[x], |x| {

@@ -16,7 +16,7 @@ use crate::rewrite::{Graph, Val};
 use crate::{Error, Result};
 
 /// Adds a call of the computation that `formula` makes of tensors. That and its callees are added to `computations`.
-fn call_formula(
+pub(crate) fn call_formula(
     builder: &mut Builder,
     computations: &mut Vec<Computation>,
     name: &str,
@@ -38,8 +38,8 @@ fn call_formula(
 }
 
 /// The integer type of this class and width.
-fn integer(class: Class, bytes: usize) -> Option<Element> {
-    Element::ALL.iter().copied().find(|element| element.class() == class && element.bytes() == bytes)
+pub(crate) fn integer(class: Class, bits: u32) -> Option<Element> {
+    Element::ALL.iter().copied().find(|element| element.class() == class && element.bits() == bits)
 }
 
 /// The type whose order a comparison of `element` takes, if its `kind` asks for the other signedness.
@@ -49,7 +49,7 @@ pub(crate) fn compared_as(kind: &str, element: Element) -> Option<Element> {
         ("UNSIGNED", Class::Signed) => Class::Unsigned,
         _ => return None,
     };
-    integer(class, element.bytes())
+    integer(class, element.bits())
 }
 
 /// Adds a comparison of this `kind`, such as `UNSIGNED`.

@@ -115,7 +115,8 @@ impl TensorFile {
 
     /// Reads the tensor that [`keys`](Self::keys) lists at `index`.
     ///
-    /// NumPy saves every 8-bit float as one opaque byte. `expected` says which is meant, and is not otherwise used.
+    /// NumPy saves every 8-bit float, and every narrower type, as one opaque byte. `expected` says which is meant,
+    /// and is not otherwise used.
     pub fn read(&mut self, index: usize, expected: Option<Element>) -> Result<Tensor> {
         let about_key = |error: Error| error.about(format_args!("{:?}", self.keys[index]));
         match &mut self.reader {
@@ -176,7 +177,7 @@ fn read_data(source: &mut dyn Read, available: u64, element: Element, dims: Vec<
         .help("it was cut short or damaged: save or download it again");
     // Empty axes count as 1 here, so that no product of an empty array's other sizes can overflow later.
     let extent = dims.iter().try_fold(element.bytes() as i64, |n, &d| n.checked_mul(i64::try_from(d.max(1)).ok()?));
-    if !extent.is_some_and(|bytes| dims.contains(&0) || bytes as u64 <= available) {
+    if extent.and(element.bytes_of(&dims)).is_none_or(|bytes| bytes as u64 > available) {
         return Err(cut_short);
     }
     let mut tensor = Tensor::zeros(element, dims)?;
@@ -187,6 +188,7 @@ fn read_data(source: &mut dyn Read, available: u64, element: Element, dims: Vec<
     if element == Element::Pred {
         tensor.data_mut::<u8>().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
     }
+    tensor.clear_padding();
     Ok(tensor)
 }
 

@@ -18,11 +18,12 @@ const ALIGNMENT: usize = 64;
 pub fn read(source: &mut dyn Read, available: u64, expected: Option<Element>) -> Result<Tensor> {
     let Header { descr, fortran_order, shape } = Header::parse(&read_header(source)?)?;
     let element = element_of(&descr, expected)?;
-    let mut tensor = read_data(source, available, element, shape)?;
+    let mut tensor = read_data(source, available, if element.is_packed() { Element::U8 } else { element }, shape)?;
     if descr.starts_with('>') {
         tensor.data_mut::<u8>().chunks_exact_mut(element.real().bytes()).for_each(<[u8]>::reverse);
     }
-    if fortran_order { from_column_major(&tensor) } else { Ok(tensor) }
+    let tensor = if fortran_order { from_column_major(&tensor)? } else { tensor };
+    if element.is_packed() { Tensor::from_unpacked(element, tensor.dims().to_vec(), tensor.data()) } else { Ok(tensor) }
 }
 
 pub fn write(sink: &mut dyn Write, tensor: &Tensor) -> Result<()> {
@@ -36,12 +37,13 @@ pub fn write(sink: &mut dyn Write, tensor: &Tensor) -> Result<()> {
     let stored_length = u16::try_from(length).map_err(|_| Error::exhausted("the array has too many axes"))?;
     sink.write_all(&[MAGIC, &[1, 0], &stored_length.to_le_bytes()].concat())?;
     sink.write_all(format!("{header:<width$}\n", width = length - 1).as_bytes())?;
-    Ok(sink.write_all(tensor.data())?)
+    Ok(sink.write_all(&tensor.unpacked())?)
 }
 
-/// NumPy's letter for a type. The floats that it lacks are `V`: opaque bytes.
+/// NumPy's letter for a type. Those that it lacks are `V`: opaque bytes.
 fn kind_of(element: Element) -> char {
     match element.class() {
+        _ if element.is_packed() => 'V',
         Class::Pred => 'b',
         Class::Signed => 'i',
         Class::Unsigned => 'u',
@@ -58,8 +60,8 @@ fn element_of(descr: &str, expected: Option<Element>) -> Result<Element> {
     match code {
         "f1" => Ok(Element::F8E5M2),
         "V1" => expected.filter(is_it).ok_or_else(|| {
-            unsupported("single opaque bytes, which could be any 8-bit float")
-                .help("give it to a parameter of an 8-bit float type, or save it as .safetensors")
+            unsupported("single opaque bytes, which could be any 8-bit float or narrower type")
+                .help("give it to a parameter of such a type, or save it as .safetensors")
         }),
         _ if code.starts_with('O') => Err(unsupported("pickled Python objects")
             .help("save plain numeric arrays: `numpy.savez(file, *arrays)` or `numpy.savez(file, **by_name)`")),

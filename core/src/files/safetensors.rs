@@ -32,6 +32,7 @@ const DTYPES: &[(Element, &str)] = &[
     (Element::F8E4M3Fnuz, "F8_E4M3FNUZ"),
     (Element::F8E5M2Fnuz, "F8_E5M2FNUZ"),
     (Element::F8E8M0Fnu, "F8_E8M0"),
+    (Element::F4E2M1Fn, "F4"),
 ];
 
 /// The header's length comes first, in this many bytes.
@@ -205,7 +206,7 @@ impl Shards {
         let Some(&(element, _)) = DTYPES.iter().find(|(_, name)| name == dtype) else {
             return Err(Error::unsupported(format!("the type {dtype:?} is not supported")));
         };
-        if dims.iter().try_fold(element.bytes(), |size, &dim| size.checked_mul(dim)) != Some(bytes.len()) {
+        if element.bytes_of(dims) != Some(bytes.len()) {
             return Err(malformed(format_args!("its {} bytes do not fit its type and shape", bytes.len())));
         }
         let Shard { source, data_start } = &mut self.files[*file];
@@ -222,6 +223,10 @@ pub fn write(sink: &mut dyn Write, tensors: &[(&str, &Tensor)]) -> Result<()> {
         |numbers: &[usize]| Value::Array(numbers.iter().map(|&n| Value::Number(Number::U64(n as u64))).collect());
     let (mut header, mut start) = (Object::new(), 0);
     for &(key, tensor) in &tensors {
+        if tensor.element().is_packed() && tensor.count() % 2 == 1 {
+            let what = format!("safetensors cannot hold {key:?}, {}, which ends inside a byte", tensor.ty());
+            return Err(Error::unsupported(what).help("use an .npz file"));
+        }
         let end = start + tensor.data::<u8>().len();
         let fields = [
             ("dtype".to_owned(), Value::String(dtype(tensor.element())?.into())),

@@ -13,7 +13,7 @@ pub fn to_proto(module: &Module) -> Result<HloModuleProto> {
     let instructions = proto.computations.iter_mut().flat_map(|computation| &mut computation.instructions);
     for (instruction, tensor) in instructions.filter(|instruction| instruction.opcode == "constant").zip(constants) {
         let shape = instruction.shape.clone().unwrap_or_default();
-        instruction.literal = Some(literal::new(shape, tensor.element(), tensor.data()));
+        instruction.literal = Some(literal::new(shape, tensor.element(), &tensor.unpacked()));
     }
     Ok(proto)
 }

@@ -1,4 +1,4 @@
-//! The data of a `LiteralProto`, which has one field for each element type.
+//! The data of a `LiteralProto`, which has one field for each element type. No elements share a byte.
 
 use bytemuck::{cast_slice, pod_collect_to_vec};
 use vulkhlo_proto::xla::{LiteralProto, ShapeProto};
@@ -33,4 +33,5 @@ fields! {
     F16 f16s Bf16 bf16s F32 f32s F64 f64s C64 c64s C128 c128s
     F8E5M2 f8e5m2s F8E4M3 f8e4m3s F8E3M4 f8e3m4s F8E4M3Fn f8e4m3fns F8E4M3Fnuz f8e4m3fnuzs
     F8E4M3B11Fnuz f8e4m3b11fnuzs F8E5M2Fnuz f8e5m2fnuzs F8E8M0Fnu f8e8m0fnus
+    S2 s2s S4 s4s U2 u2s U4 u4s F4E2M1Fn f4e2m1fns
 }

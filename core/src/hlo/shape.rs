@@ -31,7 +31,7 @@ pub(super) fn to_tensor_type(shape: &ShapeProto) -> Result<TensorType> {
             Ok(PrimitiveType::Tuple | PrimitiveType::Token) => Error::invalid("its shape must be that of a tensor"),
             Ok(other) => {
                 Error::unsupported(format!("the type {} is not supported", other.as_str_name().to_ascii_lowercase()))
-                    .help("use an element type of 8 bits or more")
+                    .help("use a wider element type")
             }
         });
     };

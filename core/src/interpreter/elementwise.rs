@@ -20,7 +20,7 @@ pub(super) struct Elementwise<'a> {
 impl<'a> Elementwise<'a> {
     pub fn new(op: &'a Op, operand: Element, result: Element) -> Option<Self> {
         let is_elementwise = match op {
-            Op::BitcastConvert(_) => operand.bytes() == result.bytes(),
+            Op::BitcastConvert(_) => operand.bits() == result.bits(),
             Op::Unary(_) | Op::Binary(_) | Op::Compare { .. } | Op::Select | Op::Clamp | Op::Fma => true,
             Op::Convert(_) | Op::ReducePrecision { .. } => true,
             _ => false,

@@ -33,13 +33,20 @@ use value::Value;
 
 /// Runs a module. Inputs and results are the leaves of the entry's parameters and of its root.
 pub fn run(module: &Module, inputs: Vec<Tensor>, collectives: &mut dyn Collectives) -> Result<Vec<Tensor>> {
-    let entry = module.entry();
-    let parameters = entry.parameters.iter().map(|&id| &entry[id].ty);
-    let expected: Vec<TensorType> = parameters.clone().flat_map(|ty| ty.leaves()).cloned().collect();
+    let expected: Vec<TensorType> = module.entry().parameter_types().flat_map(|ty| ty.leaves()).cloned().collect();
     let found: Vec<TensorType> = inputs.iter().map(Tensor::ty).collect();
-    let symbols = bind_symbols(&expected, &found, &module.constraints)?;
+    run_at(module, inputs, bind_symbols(&expected, &found, &module.constraints)?, collectives)
+}
+
+/// [`run`], with the values of the symbols given. The inputs must have the parameters' types at those values.
+pub fn run_at(
+    module: &Module,
+    inputs: Vec<Tensor>,
+    symbols: SymbolValues,
+    collectives: &mut dyn Collectives,
+) -> Result<Vec<Tensor>> {
     let mut inputs = inputs.into_iter();
-    let arguments = parameters.map(|ty| Value::assemble(ty, &mut inputs)).collect();
+    let arguments = module.entry().parameter_types().map(|ty| Value::assemble(ty, &mut inputs)).collect();
     Ok(Machine::new(module, symbols, collectives).call(module.entry, arguments)?.into_leaves())
 }
 

@@ -103,6 +103,7 @@ fn encode_real(element: Element, value: f64) -> Bits {
 
 pub(crate) fn load(tensor: &Tensor, index: usize) -> Bits {
     match tensor.element().bytes() {
+        1 if tensor.element().is_packed() => tensor.code(index).into(),
         1 => tensor.data::<u8>()[index].into(),
         2 => tensor.data::<u16>()[index].into(),
         4 => tensor.data::<u32>()[index].into(),
@@ -126,8 +127,15 @@ pub(super) fn store(tensor: &mut Tensor, elements: impl IntoIterator<Item = (usi
             bytes[index * WIDTH..][..WIDTH].copy_from_slice(&bits.to_le_bytes()[..WIDTH]);
         }
     }
-    let (width, elements) = (tensor.element().bytes(), elements.into_iter());
-    match width {
+    fn packed(bytes: &mut [u8], width: u32, elements: impl Iterator<Item = (usize, Bits)>) {
+        for (index, bits) in elements {
+            let (place, own) = (index * width as usize, mask(width) as u8);
+            bytes[place / 8] = bytes[place / 8] & !(own << (place % 8)) | (bits as u8 & own) << (place % 8);
+        }
+    }
+    let (element, elements) = (tensor.element(), elements.into_iter());
+    match element.bytes() {
+        1 if element.is_packed() => packed(tensor.data_mut(), element.bits(), elements),
         1 => narrow::<1>(tensor.data_mut(), elements),
         2 => narrow::<2>(tensor.data_mut(), elements),
         4 => narrow::<4>(tensor.data_mut(), elements),

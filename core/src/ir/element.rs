@@ -23,6 +23,8 @@ pub enum Specials {
     FiniteUnsignedZero,
     /// No sign, zero, infinity or subnormals; all ones is NaN.
     ExponentOnly,
+    /// No infinity and no NaN: overflow saturates, and NaN becomes negative zero.
+    Absent,
 }
 
 /// The bits of a float type.
@@ -35,7 +37,7 @@ pub struct FloatFormat {
 }
 
 macro_rules! elements {
-    ($($variant:ident $hlo:literal $mlir:literal $code:literal $bytes:literal $class:ident
+    ($($variant:ident $hlo:literal $mlir:literal $code:literal $bits:literal $class:ident
         $(($exponent:literal, $mantissa:literal, $bias:literal, $specials:ident))?;)*) => {
         /// The type of a tensor's elements. `Pred` is one byte, 0 or 1; complex is real, then imaginary.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -54,7 +56,7 @@ macro_rules! elements {
             /// The number in XLA's `PrimitiveType`.
             pub fn code(self) -> i32 { match self { $(Self::$variant => $code),* } }
 
-            pub fn bytes(self) -> usize { match self { $(Self::$variant => $bytes),* } }
+            pub fn bits(self) -> u32 { match self { $(Self::$variant => $bits),* } }
 
             pub fn class(self) -> Class { match self { $(Self::$variant => Class::$class),* } }
 
@@ -72,34 +74,54 @@ macro_rules! elements {
 }
 
 elements! {
-    Pred "pred" "i1" 1 1 Pred;
-    S8 "s8" "i8" 2 1 Signed;
-    S16 "s16" "i16" 3 2 Signed;
-    S32 "s32" "i32" 4 4 Signed;
-    S64 "s64" "i64" 5 8 Signed;
-    U8 "u8" "ui8" 6 1 Unsigned;
-    U16 "u16" "ui16" 7 2 Unsigned;
-    U32 "u32" "ui32" 8 4 Unsigned;
-    U64 "u64" "ui64" 9 8 Unsigned;
-    F16 "f16" "f16" 10 2 Float (5, 10, 15, Ieee);
-    Bf16 "bf16" "bf16" 16 2 Float (8, 7, 127, Ieee);
-    F32 "f32" "f32" 11 4 Float (8, 23, 127, Ieee);
-    F64 "f64" "f64" 12 8 Float (11, 52, 1023, Ieee);
-    C64 "c64" "complex<f32>" 15 8 Complex;
-    C128 "c128" "complex<f64>" 18 16 Complex;
-    F8E5M2 "f8e5m2" "f8E5M2" 19 1 Float (5, 2, 15, Ieee);
-    F8E4M3 "f8e4m3" "f8E4M3" 28 1 Float (4, 3, 7, Ieee);
-    F8E3M4 "f8e3m4" "f8E3M4" 29 1 Float (3, 4, 3, Ieee);
-    F8E4M3Fn "f8e4m3fn" "f8E4M3FN" 20 1 Float (4, 3, 7, Finite);
-    F8E4M3Fnuz "f8e4m3fnuz" "f8E4M3FNUZ" 25 1 Float (4, 3, 8, FiniteUnsignedZero);
-    F8E4M3B11Fnuz "f8e4m3b11fnuz" "f8E4M3B11FNUZ" 23 1 Float (4, 3, 11, FiniteUnsignedZero);
-    F8E5M2Fnuz "f8e5m2fnuz" "f8E5M2FNUZ" 24 1 Float (5, 2, 16, FiniteUnsignedZero);
-    F8E8M0Fnu "f8e8m0fnu" "f8E8M0FNU" 33 1 Float (8, 0, 127, ExponentOnly);
+    Pred "pred" "i1" 1 8 Pred;
+    S8 "s8" "i8" 2 8 Signed;
+    S16 "s16" "i16" 3 16 Signed;
+    S32 "s32" "i32" 4 32 Signed;
+    S64 "s64" "i64" 5 64 Signed;
+    U8 "u8" "ui8" 6 8 Unsigned;
+    U16 "u16" "ui16" 7 16 Unsigned;
+    U32 "u32" "ui32" 8 32 Unsigned;
+    U64 "u64" "ui64" 9 64 Unsigned;
+    F16 "f16" "f16" 10 16 Float (5, 10, 15, Ieee);
+    Bf16 "bf16" "bf16" 16 16 Float (8, 7, 127, Ieee);
+    F32 "f32" "f32" 11 32 Float (8, 23, 127, Ieee);
+    F64 "f64" "f64" 12 64 Float (11, 52, 1023, Ieee);
+    C64 "c64" "complex<f32>" 15 64 Complex;
+    C128 "c128" "complex<f64>" 18 128 Complex;
+    F8E5M2 "f8e5m2" "f8E5M2" 19 8 Float (5, 2, 15, Ieee);
+    F8E4M3 "f8e4m3" "f8E4M3" 28 8 Float (4, 3, 7, Ieee);
+    F8E3M4 "f8e3m4" "f8E3M4" 29 8 Float (3, 4, 3, Ieee);
+    F8E4M3Fn "f8e4m3fn" "f8E4M3FN" 20 8 Float (4, 3, 7, Finite);
+    F8E4M3Fnuz "f8e4m3fnuz" "f8E4M3FNUZ" 25 8 Float (4, 3, 8, FiniteUnsignedZero);
+    F8E4M3B11Fnuz "f8e4m3b11fnuz" "f8E4M3B11FNUZ" 23 8 Float (4, 3, 11, FiniteUnsignedZero);
+    F8E5M2Fnuz "f8e5m2fnuz" "f8E5M2FNUZ" 24 8 Float (5, 2, 16, FiniteUnsignedZero);
+    F8E8M0Fnu "f8e8m0fnu" "f8E8M0FNU" 33 8 Float (8, 0, 127, ExponentOnly);
+    S2 "s2" "i2" 26 2 Signed;
+    S4 "s4" "i4" 21 4 Signed;
+    U2 "u2" "ui2" 27 2 Unsigned;
+    U4 "u4" "ui4" 22 4 Unsigned;
+    F4E2M1Fn "f4e2m1fn" "f4E2M1FN" 32 4 Float (2, 1, 1, Absent);
 }
 
 impl Element {
-    pub fn bits(self) -> u32 {
-        self.bytes() as u32 * 8
+    /// The size of one element that stands alone.
+    pub fn bytes(self) -> usize {
+        self.bits().div_ceil(8) as usize
+    }
+
+    /// Whether the elements of a tensor share bytes: in row-major order, from the lowest bits of each.
+    pub fn is_packed(self) -> bool {
+        self.bits() < 8
+    }
+
+    /// The size of a tensor with these sizes, unless it overflows.
+    pub fn bytes_of(self, dims: &[usize]) -> Option<usize> {
+        if dims.contains(&0) {
+            return Some(0);
+        }
+        let count = dims.iter().try_fold(1, |count: usize, &size| count.checked_mul(size))?;
+        if self.is_packed() { Some(count.div_ceil(8 / self.bits() as usize)) } else { count.checked_mul(self.bytes()) }
     }
 
     pub fn is_float(self) -> bool {

@@ -20,13 +20,14 @@ impl FloatFormat {
         if sign == 0 { value } else { -value }
     }
 
-    /// The bits of the nearest number, with ties to even. Overflow gives infinity, or NaN where there is none.
+    /// The bits of the nearest number, with ties to even. Overflow gives infinity, or else NaN, or else the largest.
     pub fn encode(self, value: f64) -> u64 {
         let sign = if value.is_sign_negative() { self.sign_bit() } else { 0 };
         let (nan, overflow) = match self.specials {
             Specials::Ieee => (sign | (self.largest() + 1 + self.implicit_one() / 2), sign | (self.largest() + 1)),
             Specials::FiniteUnsignedZero => (self.sign_bit(), self.sign_bit()),
             Specials::Finite | Specials::ExponentOnly => (sign | (self.largest() + 1), sign | (self.largest() + 1)),
+            Specials::Absent => (self.sign_bit(), sign | self.largest()),
         };
         let exponent_only = self.specials == Specials::ExponentOnly;
         if value.is_nan() || (exponent_only && value <= 0.0) {
@@ -65,7 +66,7 @@ impl FloatFormat {
         match self.specials {
             Specials::Ieee => self.magnitudes() - self.implicit_one() - 1,
             Specials::Finite | Specials::ExponentOnly => self.magnitudes() - 2,
-            Specials::FiniteUnsignedZero => self.magnitudes() - 1,
+            Specials::FiniteUnsignedZero | Specials::Absent => self.magnitudes() - 1,
         }
     }
 }

@@ -36,7 +36,10 @@ impl TensorType {
     }
 
     pub fn bytes(&self) -> Dim {
-        self.count() * self.element.bytes()
+        match self.element.is_packed() {
+            true => self.count().ceil_div(i64::from(8 / self.element.bits())),
+            false => self.count() * self.element.bytes(),
+        }
     }
 
     /// Refuses a type that exceeds the [`limits`], or whose size overflowed.

@@ -9,6 +9,7 @@ mod decompose;
 mod hoist;
 mod invariants;
 mod liveness;
+mod packed;
 mod prune;
 mod sink;
 mod specialize;
@@ -19,7 +20,7 @@ pub(crate) use counted::{is_invariant, recognize};
 pub(crate) use decompose::Decompose;
 
 use crate::Result;
-use crate::ir::{Module, Op};
+use crate::ir::{Element, Module, Op};
 use crate::rewrite::{Pass, barriers, is_scalar_code, not_scalar_code, rebuild};
 
 /// An equivalent module that is flat and has less to do. Float results do not change, but where a loop adds
@@ -41,6 +42,8 @@ pub fn simplify(module: &Module) -> Result<Module> {
 /// The module [simplified](simplify), in the few ops that a back end must have:
 ///
 /// - Nothing is complex. A complex input or output, a callback's too, is real with a last axis of 2: the same bytes.
+/// - No element has fewer than 8 bits. Such an input or output is `u8`: the same bytes. A callback has a byte for each
+///   element.
 /// - There is no `Fft`, `Cholesky`, `TriangularSolve`, `Qr`, `HouseholderProduct`, `Eigh`, batch normalization, `Rng`,
 ///   `RngBitGenerator`, `TopK`, `Real` or `Imag`, and no `BitcastConvert` changes a width.
 /// - Reducers, comparators and combiners are elementwise ops on scalars.
@@ -66,13 +69,20 @@ pub struct Routines {
 /// [`lower`], for a back end that has more.
 pub fn lower_keeping(module: &Module, routines: Routines) -> Result<Module> {
     let mut module = rebuild(module, &decompose::Decompose(routines))?;
-    let instrs = || module.computations.iter().flat_map(|computation| &computation.instrs);
-    if instrs().filter_map(|instr| instr.ty.as_tensor()).any(|ty| ty.element.is_complex()) {
+    if has_element(&module, Element::is_complex) {
         module = rebuild(&module, &complex::SplitComplex)?;
+    }
+    if has_element(&module, Element::is_packed) {
+        module = rebuild(&module, &packed::Unpack)?;
     }
     let module = optimize(&module)?;
     check_scalar_functions(&module)?;
     Ok(module)
+}
+
+fn has_element(module: &Module, test: fn(Element) -> bool) -> bool {
+    let instrs = module.computations.iter().flat_map(|computation| &computation.instrs);
+    instrs.filter_map(|instr| instr.ty.as_tensor()).any(|ty| test(ty.element))
 }
 
 fn optimize(flat: &Module) -> Result<Module> {

@@ -147,6 +147,9 @@ fn tensor_type(value: Place, position: usize) -> Option<Result<TensorType>> {
     }
     let element = match value.field(type_field::DTYPE).and_then(Place::bytes).map_or(0, |[code]| code) {
         code @ 0..=14 => [Pred, S8, S16, S32, S64, U8, U16, U32, U64, F16, F32, F64, C64, C128, Bf16][code as usize],
+        15 => S4,
+        16 => U4,
+        26 => F4E2M1Fn,
         // 22 is `float0`, which JAX stores as Booleans.
         code @ 17..=25 => [F8E4M3B11Fnuz, F8E4M3Fn, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, Pred, F8E4M3, F8E3M4, F8E8M0Fnu]
             [code as usize - 17],

@@ -7,6 +7,7 @@ mod exported;
 mod import;
 mod names;
 mod print;
+mod quantized;
 mod sharding;
 mod text;
 mod tree;
@@ -43,19 +44,19 @@ pub fn read_text(text: &str, file: &str) -> Result<Module> {
 
 pub(crate) fn read_elided_text(text: &str, file: &str, elided: Elided) -> Result<Module> {
     let options = import::Options { elided, ..Default::default() };
-    let read = || import::import(&text::parse(text, Some(file.into()))?, &options);
+    let read = || import::import(text::parse(text, Some(file.into()))?, &options);
     read().map(|program| program.module).map_err(|error| error.in_file(file))
 }
 
 /// Reads a portable artifact: MLIR bytecode in the VHLO dialect.
 pub fn read_bytecode(bytes: &[u8]) -> Result<Module> {
-    Ok(import::import(&bytecode::parse(bytes)?, &import::Options::default())?.module)
+    Ok(import::import(bytecode::parse(bytes)?, &import::Options::default())?.module)
 }
 
 /// Reads what `jax.export.Exported.serialize` writes. The parameters are the flattened arguments of the function.
 pub fn read_exported(bytes: &[u8]) -> Result<Module> {
     let (module, options) = exported::open(bytes)?;
-    Ok(import::import(&bytecode::parse(module)?, &options)?.module)
+    Ok(import::import(bytecode::parse(module)?, &options)?.module)
 }
 
 /// Reads bytecode or text whose `main` takes and gives sharded tensors, as JAX hands it to a PJRT plugin.
@@ -65,15 +66,12 @@ pub fn read_exported(bytes: &[u8]) -> Result<Module> {
 pub fn read_per_device(bytes: &[u8]) -> Result<PerDevice> {
     let tree =
         if is_bytecode(bytes) { bytecode::parse(bytes) } else { text::parse(&String::from_utf8_lossy(bytes), None) };
-    import::import(&tree?, &import::Options { per_device: true, ..Default::default() })
+    import::import(tree?, &import::Options { per_device: true, ..Default::default() })
 }
 
 fn unknown_op(name: &str) -> Error {
     let help = match name.split_once('.') {
         Some(("stablehlo", "infeed" | "outfeed" | "send" | "recv")) => "pass data as parameters and results",
-        Some(("stablehlo", "uniform_quantize" | "uniform_dequantize")) => {
-            "expand quantized types first, with the pass `stablehlo-legalize-quant-to-math`"
-        }
         Some(("stablehlo", "einsum" | "unary_einsum" | "torch_index_select" | "cross-replica-sum")) => {
             "replace it first, with the pass `stablehlo-legalize-deprecated-ops`"
         }

@@ -7,6 +7,7 @@ use std::fmt;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::quantized::{Quantization, Reading};
 use crate::ir::{Class, Dim, Element, Tensor, TensorType, Type};
 use crate::{Error, Result, Span, limits};
 
@@ -23,6 +24,8 @@ pub enum Ty {
     Scalar(Element),
     Tuple(Rc<[Ty]>),
     Token,
+    /// A scalar or a tensor of stored integers, and their meaning. None is left when the import begins.
+    Quantized(Rc<Ty>, Rc<Quantization>),
     /// The name of any other type. It is refused only if code that can run has a value of it.
     Other(Name),
 }
@@ -48,6 +51,8 @@ pub enum Attr {
     Dense(Rc<Dense>),
     /// A literal that was printed without its elements.
     Elided,
+    /// What is left of a quantized type, on an op that converts from or to it.
+    Reading(Rc<Reading>),
     /// Something that is not decoded, and why it cannot be used.
     Opaque(Error),
 }
@@ -111,14 +116,21 @@ impl Ty {
         limits::check(dims.len(), limits::MAX_RANK, "axes")?;
         Ok(match element {
             Self::Scalar(element) => Self::Tensor(*element, dims.into()),
+            Self::Quantized(storage, meaning) if matches!(**storage, Self::Scalar(_)) => {
+                Self::Quantized(Self::tensor(storage, dims)?.into(), meaning.clone())
+            }
             Self::Other(_) => element.clone(),
             _ => Self::Other("tensor of values that are not numbers".into()),
         })
     }
 
-    /// An asynchronous op runs where it starts, so its future is a tuple of its results.
-    pub fn future(results: Vec<Self>) -> Self {
-        Self::Tuple(results.into())
+    /// Also a future: an asynchronous op runs where it starts. The op that takes a member out says if it is quantized.
+    pub fn tuple(members: Vec<Self>) -> Self {
+        Self::Tuple(members.iter().map(Self::stored).cloned().collect())
+    }
+
+    fn stored(&self) -> &Self {
+        if let Self::Quantized(storage, _) = self { storage } else { self }
     }
 
     pub fn complex(part: &Self) -> Self {
@@ -136,8 +148,9 @@ impl Ty {
     }
 
     pub fn unsupported(&self) -> Error {
-        Error::unsupported(format!("the type {self} is not supported"))
-            .help("use ranked tensors of integers, floats or complex numbers of 8 bits or more")
+        Error::unsupported(format!("the type {self} is not supported")).help(
+            "use ranked tensors of integers of 2 to 64 bits, JAX's floats, complex numbers or uniform quantized types",
+        )
     }
 
     /// The IR's type, with `unknown` giving the size of each `?` from its axis.
@@ -152,7 +165,7 @@ impl Ty {
                 Type::Tuple(members.iter().map(|member| member.to_ir(unknown)).collect::<Result<_>>()?)
             }
             Self::Token => Type::Token,
-            Self::Scalar(_) | Self::Other(_) => return Err(self.unsupported()),
+            Self::Scalar(_) | Self::Quantized(..) | Self::Other(_) => return Err(self.unsupported()),
         })
     }
 
@@ -163,7 +176,7 @@ impl Ty {
 
     /// The element type and sizes of a literal.
     pub fn as_static(&self) -> Result<(Element, Vec<usize>)> {
-        let Self::Tensor(element, dims) = self else { return Err(self.unsupported()) };
+        let Self::Tensor(element, dims) = self.stored() else { return Err(self.unsupported()) };
         let dims = dims.iter().map(|&dim| usize::try_from(dim?).ok()).collect::<Option<_>>();
         Ok((*element, dims.ok_or_else(|| Error::invalid(format!("the sizes of {self} must be static here")))?))
     }
@@ -181,6 +194,7 @@ impl fmt::Display for Ty {
                 write!(f, "tuple<{}>", members.iter().map(Self::to_string).collect::<Vec<_>>().join(", "))
             }
             Self::Token => f.write_str("!stablehlo.token"),
+            Self::Quantized(storage, _) => write!(f, "quantized {storage}"),
             Self::Other(name) => f.write_str(name),
         }
     }
@@ -195,7 +209,7 @@ impl Dense {
     /// From the little-endian bytes of all elements, or of one that stands for all.
     pub fn new(element: Element, dims: Vec<usize>, bytes: &[u8]) -> Result<Self> {
         let is_splat = bytes.len() == element.bytes() && count(&dims) != 1;
-        let data = Tensor::from_slice(element, if is_splat { Vec::new() } else { dims.clone() }, bytes)?;
+        let data = Tensor::from_unpacked(element, if is_splat { Vec::new() } else { dims.clone() }, bytes)?;
         Ok(Self { dims, data })
     }
 
@@ -230,7 +244,7 @@ impl Dense {
                 _ => i64::try_from(bits).ok(),
             }
         };
-        self.data.data::<u8>().chunks(element.bytes()).cycle().take(count).map(value).collect()
+        self.data.unpacked().chunks(element.bytes()).cycle().take(count).map(value).collect()
     }
 }
 

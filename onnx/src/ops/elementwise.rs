@@ -122,13 +122,13 @@ fn clip<'g>(c: &Call<'_, 'g>) -> Result<Val<'g>> {
 
 fn bitcast<'g>(c: &Call<'_, 'g>) -> Result<Val<'g>> {
     let (x, to) = (c.input(0)?, c.element("to")?.ok_or_else(|| missing("type"))?);
-    ensure!(x.element().bytes() == to.bytes(), "{} and {to} differ in width", x.element());
+    ensure!(x.element().bits() == to.bits(), "{} and {to} differ in width", x.element());
     Ok(if to == Pred || x.element() == Pred { x.convert(to) } else { x.bitcast(to) })
 }
 
 /// A cast to an 8-bit float saturates, unless the attribute says otherwise.
 pub fn cast<'g>(c: &Call<'_, 'g>, x: Val<'g>, to: Element) -> Result<Val<'g>> {
-    let Some(format) = to.format().filter(|_| to.bytes() == 1 && to != x.element()) else { return Ok(x.convert(to)) };
+    let Some(format) = to.format().filter(|_| to.bits() == 8 && to != x.element()) else { return Ok(x.convert(to)) };
     let largest = match format.specials {
         Specials::ExponentOnly => return Err(Error::unsupported(format!("a cast to {to} is not supported"))),
         _ if c.int("saturate") == Some(0) => return Ok(x.convert(to)),

@@ -34,11 +34,14 @@ pub fn element(code: i64) -> Result<Element> {
         18 => F8E4M3Fnuz,
         19 => F8E5M2,
         20 => F8E5M2Fnuz,
+        21 => U4,
+        22 => S4,
+        23 => F4E2M1Fn,
         24 => F8E8M0Fnu,
+        25 => U2,
+        26 => S2,
         8 => return lacking("string"),
-        21 | 22 => return lacking("of 4-bit integers"),
-        25 | 26 => return lacking("of 2-bit integers"),
-        23 | 27 | 28 => return lacking("of floats with fewer than 8 bits"),
+        27 | 28 => return lacking("of 6-bit floats"),
         _ => return lacking(&format!("number {code}")),
     })
 }
@@ -47,7 +50,7 @@ pub fn weight(proto: TensorProto, files: &mut ExternalFiles) -> Result<Weight> {
     let ty = TensorType::new(element(proto.data_type().into())?, proto.dims.iter().copied());
     ty.check_limits()?;
     let dims = ty.constant_dims().ok_or_else(|| Error::invalid(format!("{ty} has a negative size")))?;
-    let size = dims.iter().product::<usize>() * ty.element.bytes();
+    let size = ty.element.bytes_of(&dims).unwrap_or(usize::MAX);
     let mut bytes = match proto.raw_data {
         _ if proto.data_location() == EXTERNAL => external(&proto, size, files)?,
         Some(raw) if !raw.is_empty() => raw,
@@ -60,7 +63,7 @@ pub fn weight(proto: TensorProto, files: &mut ExternalFiles) -> Result<Weight> {
     Ok(Weight { element: ty.element, dims, bytes })
 }
 
-/// Data that is given number by number. A narrow element is in the low bytes of a wider one.
+/// Data that is given number by number. A narrow element, or a byte of packed ones, is in the low bytes of a wider one.
 fn listed(proto: &TensorProto, element: Element) -> Bytes {
     let (words, stride): (&[u8], usize) = match element {
         Element::F32 | Element::C64 => (bytemuck::cast_slice(&proto.float_data), 4),

@@ -44,7 +44,9 @@ impl Memo {
 impl Known {
     pub fn of(tensor: &Tensor, index: usize) -> Option<Self> {
         let (element, width) = (tensor.element(), tensor.element().bytes());
-        let scalar = Tensor::from_slice(element, Vec::new(), tensor.data::<u8>().chunks(width).nth(index)?).ok()?;
+        let code = (element.is_packed() && index < tensor.count()).then(|| [tensor.code(index)]);
+        let bytes = code.as_ref().map(|code| &code[..]).or_else(|| tensor.data::<u8>().chunks(width).nth(index))?;
+        let scalar = Tensor::from_slice(element, Vec::new(), bytes).ok()?;
         match element.class() {
             Class::Float => Some(Self::Real(convert(&scalar, Element::F64).ok()?.data()[0])),
             Class::Complex => None,

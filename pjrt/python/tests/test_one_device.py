@@ -155,8 +155,8 @@ def test_an_op_that_cannot_run_names_itself_and_the_line():
     line = program.__code__.co_firstlineno + 1
     with pytest.raises(jax.errors.JaxRuntimeError, match=rf"test_one_device.py:{line}:.*my_kernel"):
         jax.jit(program)(normal(2))
-    with pytest.raises(jax.errors.JaxRuntimeError, match="s4"):
-        jax.device_put(np.zeros(2, jnp.int4))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="f6e2m3fn"):
+        jax.device_put(np.zeros(2, jnp.float6_e2m3fn))
     assert jnp.add(1, 2) == 3
 
 

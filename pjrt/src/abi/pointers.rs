@@ -231,9 +231,10 @@ impl HostArray {
         if !strides.is_empty() && strides.len() != dims.len() {
             return Err(Error::invalid(format!("an array of {} axes has {} strides", dims.len(), strides.len())));
         }
-        let mut tensor = Tensor::zeros(element, dims.clone())?;
+        // The caller has a byte for each element of a packed type.
+        let mut tensor = Tensor::zeros(if element.is_packed() { Element::U8 } else { element }, dims.clone())?;
         if tensor.count() == 0 {
-            return Ok(tensor);
+            return Tensor::zeros(element, dims);
         } else if self.data.is_null() {
             return Err(null_pointer());
         }
@@ -256,6 +257,6 @@ impl HostArray {
         if element == Element::Pred {
             tensor.data_mut::<u8>().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
-        Ok(tensor)
+        if element.is_packed() { Tensor::from_unpacked(element, dims, tensor.data()) } else { Ok(tensor) }
     }
 }

@@ -102,6 +102,7 @@ impl DeviceBuffer {
     pub fn to_tensor(&self) -> Result<Tensor> {
         let mut tensor = Tensor::zeros(self.element, self.dims.clone())?;
         self.read(0, tensor.data_mut())?;
+        tensor.clear_padding();
         Ok(tensor)
     }
 
@@ -147,11 +148,7 @@ impl fmt::Debug for DeviceBuffer {
 }
 
 fn byte_count(element: Element, dims: &[usize]) -> Result<usize> {
-    if dims.contains(&0) {
-        return Ok(0);
-    }
-    let bytes = dims.iter().try_fold(element.bytes(), |bytes, &size| bytes.checked_mul(size));
-    bytes.ok_or_else(|| Error::exhausted(format!("the size of {element}{dims:?} overflows")))
+    element.bytes_of(dims).ok_or_else(|| Error::exhausted(format!("the size of {element}{dims:?} overflows")))
 }
 
 fn expect_bytes(element: Element, dims: &[usize], given: usize) -> Result<()> {

@@ -163,11 +163,14 @@ impl Bench {
     }
 }
 
-/// Floats spread evenly from -1 to 1, or else zeros, which are valid as indices.
+/// Floats spread evenly from -1 to 1, or over all 4-bit values, or else zeros, which are valid as indices.
 fn made_up(ty: &TensorType, sizes: &SymbolValues, random: &mut fastrand::Rng) -> Result<Tensor> {
     let dims = ty.eval(sizes).map_err(|error| error.help("give --inputs, or the sizes with --set NAME=SIZE"))?;
     let (mut tensor, part) = (Tensor::zeros(ty.element, dims)?, ty.element.real());
-    if let Some(format) = part.format() {
+    if part.is_packed() && part.is_float() {
+        random.fill(tensor.data_mut());
+        tensor.clear_padding();
+    } else if let Some(format) = part.format() {
         for bytes in tensor.data_mut::<u8>().chunks_exact_mut(part.bytes()) {
             bytes.copy_from_slice(&format.encode(random.f64() * 2.0 - 1.0).to_le_bytes()[..part.bytes()]);
         }

@@ -5,7 +5,7 @@ use std::env;
 use vulkhlo::distributed::comm::{Config, Launcher, MAX_LOCAL_RANKS};
 use vulkhlo::distributed::{CommunicationBackend, Communicator, Grid, Replica, communication_error};
 use vulkhlo::{Error, PjRtBuffer, Result, Signature, XlaComputation};
-use vulkhlo_core::ir::Tensor;
+use vulkhlo_core::ir::{Element, Tensor};
 
 use crate::inputs;
 use crate::options::DeviceChoice;
@@ -58,19 +58,21 @@ impl Job<'_> {
                 ))
                 .help("stack the ranks' arrays along a new first axis, as `numpy.stack` does"));
             }
-            let bytes = all.data::<u8>().len() / self.ranks;
-            Tensor::from_slice(all.element(), all.dims()[1..].to_vec(), &all.data::<u8>()[rank * bytes..][..bytes])
+            let (data, dims) = (all.unpacked(), all.dims()[1..].to_vec());
+            let bytes = data.len() / self.ranks;
+            Tensor::from_unpacked(all.element(), dims, &data[rank * bytes..][..bytes])
         };
         arguments.iter().enumerate().map(entry).collect()
     }
 
-    /// A tensor with an entry like `first` for each rank, which `fill` writes.
+    /// A tensor with an entry like `first` for each rank, which `fill` writes unpacked.
     fn stack(&self, first: &Tensor, mut fill: impl FnMut(usize, &mut [u8]) -> Result<()>) -> Result<Tensor> {
-        let mut all = Tensor::zeros(first.element(), [&[self.ranks], first.dims()].concat())?;
-        let bytes = first.data::<u8>().len();
-        all.data_mut()[..bytes].copy_from_slice(first.data::<u8>());
+        let (element, dims, own) = (first.element(), [&[self.ranks], first.dims()].concat(), first.unpacked());
+        let (mut all, bytes) =
+            (Tensor::zeros(if element.is_packed() { Element::U8 } else { element }, dims)?, own.len());
+        all.data_mut()[..bytes].copy_from_slice(&own);
         (1..self.ranks).try_for_each(|rank| fill(rank, &mut all.data_mut()[rank * bytes..][..bytes]))?;
-        Ok(all)
+        if element.is_packed() { Tensor::from_unpacked(element, all.dims().to_vec(), all.data()) } else { Ok(all) }
     }
 
     fn run_on_threads(&self, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -84,7 +86,7 @@ impl Job<'_> {
         let outputs = executable.run_replicas(&replicas, &|_| true, None)?;
         let collect = |(index, first): (usize, &PjRtBuffer)| {
             self.stack(&first.to_tensor()?, |rank, entry| {
-                entry.copy_from_slice(outputs[rank][index].to_tensor()?.data());
+                entry.copy_from_slice(&outputs[rank][index].to_tensor()?.unpacked());
                 Ok(())
             })
         };
@@ -119,7 +121,7 @@ impl Job<'_> {
             if comm.rank() == 0 {
                 collected.push(self.stack(&own, |rank, entry| comm.receive(entry, rank).map_err(communication_error))?);
             } else {
-                comm.send(own.data::<u8>(), 0).map_err(communication_error)?;
+                comm.send(&own.unpacked(), 0).map_err(communication_error)?;
             }
         }
         Ok((comm.rank() == 0).then_some(collected))

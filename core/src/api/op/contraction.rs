@@ -10,7 +10,7 @@ impl XlaOp {
     #[track_caller]
     fn product_type(&self, rhs: &Self) -> Result<Element> {
         let (left, right) = (self.tensor_type()?.element, rhs.tensor_type()?.element);
-        Ok(if right.bytes() > left.bytes() { right } else { left })
+        Ok(if right.bits() > left.bits() { right } else { left })
     }
 
     /// The product of vectors or matrices.

@@ -32,7 +32,7 @@ fn compare(direction: Direction) -> Op {
 }
 
 fn how_to_convert(types: &[TensorType]) -> Option<String> {
-    let wide = types.iter().max_by_key(|ty| (ty.element.is_complex(), ty.element.is_float(), ty.element.bytes()))?;
+    let wide = types.iter().max_by_key(|ty| (ty.element.is_complex(), ty.element.is_float(), ty.element.bits()))?;
     let narrow = types.iter().find(|ty| ty.element != wide.element)?;
     Some(format!("convert the {narrow} operand: `.convert(PrimitiveType::{:?})?`", ElementType::from(wide.element)))
 }

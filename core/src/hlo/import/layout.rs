@@ -47,7 +47,7 @@ impl Importer<'_> {
         let full = literal.dynamic_sizes.iter().zip(&shape.dimensions).all(|(&size, &bound)| i64::from(size) == bound);
         ensure!(full, "a constant that is smaller than its shape is not supported");
         let dims = layout.physical(&ty).eval(&Default::default())?;
-        let tensor = Tensor::from_slice(ty.element, dims, literal::bytes(literal, ty.element))?;
+        let tensor = Tensor::from_unpacked(ty.element, dims, literal::bytes(literal, ty.element))?;
         let stored = self.builder.add(Op::Constant(tensor), &[])?;
         self.logical(stored, &layout)
     }
@@ -67,8 +67,8 @@ impl Importer<'_> {
         };
         let stored = to.physical(result);
         let mut dims = stored.dims.clone();
-        match ty.element.bytes().cmp(&result.element.bytes()) {
-            Ordering::Less => dims.push((result.element.bytes() / ty.element.bytes()).into()),
+        match ty.element.bits().cmp(&result.element.bits()) {
+            Ordering::Less => dims.push(i64::from(result.element.bits() / ty.element.bits()).into()),
             Ordering::Greater => dims = vec![ty.count()],
             Ordering::Equal => {}
         }

@@ -4,7 +4,7 @@ use crate::ir::{Class, Element, FloatFormat, Specials, Tensor};
 
 pub(super) fn spell(tensor: &Tensor) -> String {
     let mut text = String::new();
-    nested(tensor.element(), tensor.dims(), tensor.data(), &mut text);
+    nested(tensor.element(), tensor.dims(), &tensor.unpacked(), &mut text);
     text
 }
 

@@ -63,11 +63,11 @@ impl Inference<'_> {
         let allowed = from == to || (from.is_complex() == to.is_complex() && to != Element::Pred);
         ensure!(allowed, "the bits of {from} cannot be taken as {to}");
         let mut result = x.with_element(to);
-        match from.bytes().cmp(&to.bytes()) {
+        match from.bits().cmp(&to.bits()) {
             Ordering::Equal => {}
-            Ordering::Greater => result.dims.push((from.bytes() / to.bytes()).into()),
+            Ordering::Greater => result.dims.push(i64::from(from.bits() / to.bits()).into()),
             Ordering::Less => {
-                let parts = to.bytes() / from.bytes();
+                let parts = i64::from(to.bits() / from.bits());
                 ensure!(result.dims.pop() == Some(parts.into()), "to give {to}, the last size of {x} must be {parts}");
             }
         }
@@ -83,7 +83,8 @@ impl Inference<'_> {
 
     pub(super) fn rng_bit_generator(&self, ty: &TensorType) -> Result<Type> {
         let [state] = self.tensors()?;
-        ensure!(state.rank() == 1 && state.element.is_integer(), "the state must be a vector of integers, not {state}");
+        let is_words = state.rank() == 1 && state.element.is_integer() && !state.element.is_packed();
+        ensure!(is_words, "the state must be a vector of integers, not {state}");
         ensure!(ty.element.is_integer() || ty.element.is_float(), "it cannot give {}", ty.element);
         Ok(Type::tuple([state.clone(), ty.clone()]))
     }

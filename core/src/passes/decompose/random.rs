@@ -58,7 +58,7 @@ pub(super) fn bit_generator<'g>(algorithm: RngAlgorithm, state: Val<'g>, ty: &Te
         RngAlgorithm::Philox | RngAlgorithm::Default => philox_bits(&mut words, ty),
     };
     let next = bitcast(graph.stack(&words, 0), state.element()).reshape(&state.dims());
-    vec![next, bits.reshape(&ty.dims).convert(unsigned(ty.element.bytes())).bitcast(ty.element)]
+    vec![next, bits.reshape(&ty.dims).convert(unsigned(ty.element.bits())).bitcast(ty.element)]
 }
 
 /// Advances the counter in `state`. For 32 bits, a block's words go to neighbours along one axis.

@@ -47,7 +47,7 @@ fn by_blocks<'g>(ranks: Val<'g>, k: &Dim, block: Dim) -> Val<'g> {
 /// Unsigned integers that are in the total order of `x`.
 fn ranks(x: Val) -> Val {
     let element = x.element();
-    let bits = x.bitcast(unsigned(element.bytes()));
+    let bits = x.bitcast(unsigned(element.bits()));
     let sign = bits.like(1) << i64::from(element.bits() - 1);
     match element.class() {
         Class::Float => bits.less(sign).select(bits | sign, !bits),

@@ -20,8 +20,12 @@ fn splat_constant<'g>(node: &Node<'_, 'g>) -> Option<Val<'g>> {
         return None;
     }
     let (bytes, width) = (tensor.data::<u8>(), tensor.element().bytes());
+    let is_splat = match tensor.element().is_packed() {
+        true => (1..tensor.count()).all(|index| tensor.code(index) == tensor.code(0)),
+        false => bytes[width..] == bytes[..bytes.len() - width],
+    };
     let scalar = || node.graph.constant(from_bits(tensor.element(), &[], [load(tensor, 0)]));
-    (bytes[width..] == bytes[..bytes.len() - width]).then(|| scalar().broadcast_to(&tensor.ty().dims))
+    is_splat.then(|| scalar().broadcast_to(&tensor.ty().dims))
 }
 
 fn constant_size<'g>(node: &Node<'_, 'g>) -> Option<Val<'g>> {

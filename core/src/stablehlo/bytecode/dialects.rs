@@ -5,6 +5,7 @@ use super::tables::{Dialect, Tables};
 use crate::Result;
 use crate::ir::Class;
 use crate::stablehlo::names;
+use crate::stablehlo::quantized::Fields;
 use crate::stablehlo::tree::{Attr, Dense, Ty};
 
 /// The codes of builtin attributes.
@@ -67,7 +68,7 @@ mod shardy {
 
 /// The name of each VHLO type that has no fields, or none that matter, by code. `-` has some.
 const VHLO_TYPE_NAMES: &str = "i1 - bf16 f16 f32 f64 f8E4M3FN f8E5M2 function index i4 i8 i16 i32 i64 ui4 ui8 ui16 \
-    ui32 ui64 - - - - !quant.uniform tensor<*x...> !shape.witness f8E4M3FNUZ f8E5M2FNUZ f8E4M3B11FNUZ !quant.uniform \
+    ui32 ui64 - - - - - tensor<*x...> !shape.witness f8E4M3FNUZ f8E5M2FNUZ f8E4M3B11FNUZ - \
     i2 ui2 none tf32 f8E4M3 f8E3M4 f4E2M1FN f6E2M3FN f6E3M2FN f8E8M0FNU memref";
 
 /// The same for builtin types.
@@ -219,9 +220,9 @@ impl Tables<'_> {
                 let _bounds = entry.index()?;
                 self.tensor_type(entry)?
             }
-            (Builtin, 15) | (Vhlo, 23) => Ty::Tuple(entry.list(|entry| self.next_type(entry))?.into()),
+            (Builtin, 15) | (Vhlo, 23 | 42) => Ty::tuple(entry.list(|entry| self.next_type(entry))?),
             (Vhlo, 22) => Ty::Token,
-            (Vhlo, 42) => Ty::future(entry.list(|entry| self.next_type(entry))?),
+            (Vhlo, code @ (24 | 30)) => self.quantized_type(entry, code == 30)?,
             (_, code) => {
                 let names = if dialect == Vhlo { VHLO_TYPE_NAMES } else { BUILTIN_TYPE_NAMES };
                 let name = names.split_whitespace().nth(code);
@@ -232,6 +233,25 @@ impl Tables<'_> {
 
     fn next_type(&mut self, entry: &mut Cursor) -> Result<Ty> {
         self.ty(entry.index()?)
+    }
+
+    fn quantized_type(&mut self, entry: &mut Cursor, has_axis: bool) -> Result<Ty> {
+        let (is_signed, storage, expressed) =
+            (entry.varint()? & 1 == 1, self.next_type(entry)?, self.next_type(entry)?);
+        let scale = |entry: &mut Cursor| entry.signed().map(|bits| f64::from_bits(bits as u64));
+        let range = |entry: &mut Cursor| entry.signed().and_then(|least| Ok(Some(least..=entry.signed()?)));
+        let (axis, range, scales, zero_points) = if has_axis {
+            (Some(entry.index()?), range(entry)?, entry.list(scale)?, entry.list(Cursor::signed)?)
+        } else {
+            let (scale, zero_point) = (scale(entry)?, entry.signed()?);
+            (None, range(entry)?, vec![scale], vec![zero_point])
+        };
+        match storage {
+            Ty::Scalar(storage) if storage.is_integer() => {
+                Fields { is_signed, bits: storage.bits(), range, expressed, axis, scales, zero_points }.ty()
+            }
+            other => Ok(Ty::Other(format!("!quant.uniform<{other}:{expressed}>").into())),
+        }
     }
 
     fn tensor_type(&mut self, entry: &mut Cursor) -> Result<Ty> {

@@ -6,8 +6,8 @@ use super::values::{Frame, Value};
 use crate::expand::Tiling;
 use crate::ir::{Alias, Dim, InstrId, Module, Symbol, TensorType, Type};
 use crate::read::Elided;
-use crate::stablehlo::PerDevice;
 use crate::stablehlo::tree::{Attr, Operation, Tree};
+use crate::stablehlo::{PerDevice, quantized};
 use crate::{Error, Result};
 
 /// How `main` is called.
@@ -30,7 +30,9 @@ struct Inputs {
     donated: Vec<Alias>,
 }
 
-pub fn import(tree: &Tree, options: &Options) -> Result<PerDevice> {
+pub fn import(mut tree: Tree, options: &Options) -> Result<PerDevice> {
+    quantized::expand(&mut tree.module);
+    let tree = &tree;
     let start = || {
         let mut importer = Importer::new(tree, options.elided)?;
         importer.folds_sizes |= options.platform_index.is_some();

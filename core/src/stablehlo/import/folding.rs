@@ -80,7 +80,7 @@ impl Importer<'_> {
         if let Some(constants) = values.iter().map(Dim::as_constant).collect::<Option<Vec<_>>>() {
             let bytes: Vec<u8> =
                 constants.iter().flat_map(|value| value.to_le_bytes().into_iter().take(element.bytes())).collect();
-            return self.add(Op::Constant(Tensor::from_slice(*element, dims.clone(), &bytes)?), &[]);
+            return self.add(Op::Constant(Tensor::from_unpacked(*element, dims.clone(), &bytes)?), &[]);
         }
         let mut parts = Vec::new();
         for dim in values {

@@ -10,6 +10,7 @@ mod entry;
 mod folding;
 mod movement;
 mod ops;
+mod quantized;
 mod reductions;
 mod shards;
 mod sizes;

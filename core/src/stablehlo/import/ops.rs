@@ -140,6 +140,7 @@ impl<'t> Importer<'t> {
                 let last = (dims.len(), dims.last().copied().flatten());
                 return expand::bitcast(&mut self.frame.builder, &mut self.computations, x, *to, last);
             }
+            "uniform_quantize" | "uniform_dequantize" => return self.quantized(op, &operands),
             "dot" | "dot_general" => return self.dot(op, &operands),
             "convolution" => return self.convolution(op, &operands, dims(attrs, "padding")?),
             "dynamic_conv" => {

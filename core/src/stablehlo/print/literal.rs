@@ -7,7 +7,7 @@ use crate::ir::{Class, Element, Tensor};
 const MAX_LISTED: usize = 100;
 
 pub fn dense(tensor: &Tensor) -> String {
-    let (element, bytes) = (tensor.element(), tensor.data::<u8>());
+    let (element, bytes) = (tensor.element(), &tensor.unpacked());
     let elements = if tensor.count() == 0 {
         String::new()
     } else if tensor.count() > MAX_LISTED && element != Element::Pred {

@@ -280,6 +280,7 @@ impl<'a> Parser<'a> {
     fn region_applying(&mut self, op: &str, results: &[Ty]) -> Result<Region> {
         let scalar = match results {
             [Ty::Tensor(element, _)] => Ty::Tensor(*element, [].into()),
+            [Ty::Quantized(_, it)] => Ty::Quantized(Ty::Tensor(it.storage, [].into()).into(), it.clone()),
             [other] => other.clone(),
             _ => return Err(Error::invalid("a reduction that `applies` an op has one result")),
         };

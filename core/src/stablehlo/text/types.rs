@@ -1,8 +1,10 @@
 //! Types.
 
-use super::Parser;
-use crate::Result;
+use super::{Parser, literal};
+use crate::ir::Element;
+use crate::stablehlo::quantized::Fields;
 use crate::stablehlo::tree::Ty;
+use crate::{Error, Result};
 
 impl Parser<'_> {
     pub(super) fn ty(&mut self) -> Result<Ty> {
@@ -12,7 +14,7 @@ impl Parser<'_> {
             b'!' => self.dialect_type()?,
             _ => match self.s.word().map_err(|_| self.s.expected("a type"))? {
                 "tensor" => self.tensor_type()?,
-                "tuple" => Ty::Tuple(self.list("<", ">", Self::ty)?.into()),
+                "tuple" => Ty::tuple(self.list("<", ">", Self::ty)?),
                 "complex" => {
                     self.s.expect("<")?;
                     let part = self.ty()?;
@@ -30,10 +32,45 @@ impl Parser<'_> {
         let name = self.s.name_after("!")?;
         Ok(match name {
             "stablehlo.token" | "mhlo.token" => Ty::Token,
-            "stablehlo.future" => Ty::future(self.list("<", ">", Self::ty)?),
+            "stablehlo.future" => Ty::tuple(self.list("<", ">", Self::ty)?),
+            "quant.uniform" => self.quantized_type()?,
             _ if self.s.peek() == b'<' => self.s.skip_brackets().map(|()| Ty::Other(format!("!{name}").into()))?,
             _ => self.type_aliases.get(name).cloned().unwrap_or_else(|| Ty::Other(format!("!{name}").into())),
         })
+    }
+
+    /// `<i8<-127:127>:f32:0, {0.5:-3, 0.25}>`, of which the range, the axis and the zero points are optional.
+    fn quantized_type(&mut self) -> Result<Ty> {
+        let start = self.s.clone();
+        self.s.expect("<")?;
+        let storage = self.s.word()?;
+        let width = ["i", "si", "u", "ui"].iter().find_map(|kind| storage.strip_prefix(kind)?.parse().ok());
+        let range = self.s.eat("<").then(|| Ok::<_, Error>(self.parsed(":")?..=self.parsed(">")?)).transpose()?;
+        self.s.expect(":")?;
+        let expressed = self.ty()?;
+        let has_axis = self.s.eat(":");
+        let Some(bits) = width.filter(|_| self.s.peek() != b'{') else {
+            self.s = start;
+            return self.s.skip_brackets().map(|()| Ty::Other("!quant.uniform with blocks or stored floats".into()));
+        };
+        let axis = has_axis.then(|| self.s.digits()).transpose()?;
+        self.s.expect(",")?;
+        let pair = |p: &mut Self| {
+            let scale =
+                literal::bits(p.s.number()?, Element::F64).ok_or_else(|| p.s.error("a scale is not a number"))?;
+            Ok((f64::from_bits(scale), if p.s.eat(":") { p.parsed("")? } else { 0 }))
+        };
+        let pairs = if has_axis { self.list("{", "}", pair)? } else { vec![pair(self)?] };
+        self.s.expect(">")?;
+        let (is_signed, (scales, zero_points)) = (!storage.starts_with('u'), pairs.into_iter().unzip());
+        Fields { is_signed, bits, range, expressed, axis, scales, zero_points }.ty().map_err(|it| it.at(&start.span()))
+    }
+
+    /// An integer, and the punctuation after it.
+    fn parsed(&mut self, end: &str) -> Result<i64> {
+        let start = self.s.clone();
+        let value = self.s.number()?.parse().map_err(|_| start.expected("an integer"))?;
+        self.s.expect(end).map(|()| value)
     }
 
     fn tensor_type(&mut self) -> Result<Ty> {

@@ -68,7 +68,7 @@ fn a_literal_in_a_proto_is_in_the_order_of_its_layout() {
 #[test]
 fn mulhi_is_the_upper_half_of_the_product() {
     let mut rng = fastrand::Rng::with_seed(1);
-    for element in Element::ALL.iter().copied().filter(|element| element.is_integer()) {
+    for element in Element::ALL.iter().copied().filter(|element| element.is_integer() && !element.is_packed()) {
         let mut random = || (0..1024).map(|_| if rng.bool() { rng.u8(..) } else { 0xff }).collect::<Vec<_>>();
         let (x, y, count) = (random(), random(), 1024 / element.bytes());
         let text = format!("x = {element}[{count}] parameter(0)\ny = {element}[{count}] parameter(1)\nz = mulhi(x, y)");

@@ -15,7 +15,7 @@ const CASES: &[(&str, &str)] = &[
     ("y = f32[3,2] abs(x)", "m.hlo:5:1: %y: its shape is f32[3,2], but its operands give f32[2,3]"),
     ("y = float[2,3] abs(x)", "m.hlo:5:5: expected an element type"),
     ("y = pred[2,2] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={1}", "cannot be pred"),
-    ("y = s4[2,3] convert(x)", "the type s4 is not supported"),
+    ("y = s1[2,3] convert(x)", "the type s1 is not supported"),
     ("y = f32[?] parameter(2)", "a dynamic size without a bound"),
     ("y = f32[] parameter(3)", "has no parameter 2"),
     ("y = f32[] parameter(1)", "parameter 1 is defined twice"),

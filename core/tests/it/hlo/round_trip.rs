@@ -49,7 +49,7 @@ fn constants_read_back_bit_for_bit() {
             (_, 2) => (0..=u16::MAX).step_by(7).chain([0x7c00, 0x7f80, 0x8000]).flat_map(u16::to_le_bytes).collect(),
             _ => (0..4096).map(|_| if rng.bool() { rng.u8(..) } else { [0, 0x80, 0xff][rng.usize(..3)] }).collect(),
         };
-        let tensor = Tensor::from_slice(element, vec![1, bytes.len() / element.bytes()], &bytes).unwrap();
+        let tensor = Tensor::from_unpacked(element, vec![1, bytes.len() / element.bytes()], &bytes).unwrap();
         let module = module_of(|b| b.add(Op::Constant(tensor), &[]));
         for encoded in [hlo::print(&module).unwrap().into_bytes(), binary(&module)] {
             assert_eq!(read(encoded).entry().instrs[0].op, module.entry().instrs[0].op, "{element}");

@@ -26,7 +26,7 @@ FOLDER = Path("fixtures")
 MULTIPLE = ("mod(rows, 4) == 0", "rows >= 4")
 EVERY_TYPE = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64 complex64
 complex128 float8_e5m2 float8_e4m3 float8_e3m4 float8_e4m3fn float8_e4m3fnuz float8_e4m3b11fnuz float8_e5m2fnuz
-float8_e8m0fnu"""
+float8_e8m0fnu int2 int4 uint2 uint4 float4_e2m1fn"""
 RANDOM = np.random.default_rng(0)
 TYPES = {"bool": "pred", "int32": "s32", "uint32": "u32", "uint8": "u8", "int8": "s8", "bfloat16": "bf16"}
 TYPES |= {"float16": "f16", "float32": "f32", "float64": "f64", "complex64": "c64"}
@@ -186,6 +186,10 @@ def main():
 
     with jax.enable_x64():
         write_bytecode("every_type.mlirbc", jax.jit(in_every_type).lower(floats(2)).as_text(), "1.25.3")
+
+    # JAX's own context lacks the dialect of quantized types.
+    quantized = hlo.serialize_portable_artifact_str((FOLDER / "quantized.mlir").read_text(), "1.25.3")
+    (FOLDER / "quantized.mlirbc").write_bytes(quantized)
 
 
 if __name__ == "__main__":

@@ -84,6 +84,26 @@ fn every_format_gives_xlas_results() {
 }
 
 #[test]
+fn quantized_types_are_read_from_text_and_bytecode() {
+    for name in ["quantized.mlir", "quantized.mlirbc"] {
+        let results = run(&module(name), Vec::new(), &mut Alone).unwrap();
+        assert_eq!(results.iter().map(numbers).collect::<Vec<_>>(), [[18.0, -10.0], [15.0, 3.0]], "{name}");
+    }
+    let text = String::from_utf8(fixture("quantized.mlir")).unwrap();
+    for (from, to, cause) in [
+        ("0.5:-3", "0.0:-3", "a scale must be finite and positive"),
+        ("0.5:-3", "0.5:300", "a zero point does not fit s8"),
+        ("<-127:127>", "<5:200>", "s8 cannot store the range from 5 to 200"),
+        ("{0.25, 2.0}", "{0.25, 2.0, 1.0}", "the type has 3 scales for axis"),
+        (":1, {0.25, 2.0}", ":{0:3}, {{0.25}}", "!quant.uniform with blocks"),
+        ("u4", "u3", "!quant.uniform<u3:f32> is not supported"),
+    ] {
+        let error = stablehlo::read_text(&text.replace(from, to), "m").unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
 fn printed_text_reads_back_and_computes_the_same() {
     for name in ["many_ops.mlir", "special.mlir", "platforms.exported"] {
         let text = stablehlo::print(&module(name)).unwrap();
@@ -116,13 +136,13 @@ fn read_anything(bytes: &[u8]) -> vulkhlo_core::Result<()> {
 fn mutation_of_text() {
     let names = ["many_ops.mlir", "many_ops.generic.mlir", "special.mlir", "sharded.mlir", "sharded.generic.mlir"];
     let written = [syntax::RARE_FORMS, sizes::DYNAMIC_OPS, devices::COLLECTIVES].map(|text| text.as_bytes().to_vec());
-    vulkhlo_fuzz::run(&[&names.map(fixture)[..], &written].concat(), 1000, read_anything);
+    vulkhlo_fuzz::run(&[&names.map(fixture)[..], &written, &[fixture("quantized.mlir")]].concat(), 1000, read_anything);
 }
 
 #[test]
 fn mutation_of_bytecode() {
     vulkhlo_fuzz::run(
-        &["many_ops.1.0.0.mlirbc", "many_ops.1.25.3.mlirbc", "sharded.mlirbc"].map(fixture),
+        &["many_ops.1.0.0.mlirbc", "many_ops.1.25.3.mlirbc", "sharded.mlirbc", "quantized.mlirbc"].map(fixture),
         2000,
         read_anything,
     );

@@ -27,7 +27,7 @@ fn text_is_refused_with_the_place_and_the_cause() {
         ("%0 = stablehlo.abs %y : tensor<2xf32>", "m:2:20: %y is not defined"),
         ("%0 = stablehlo.abs %x : tensor<3xf32>", "declared as tensor<3xf32>, but is f32[2]"),
         ("%0 = stablehlo.not %x : tensor<2xf32> loc(callsite(\"f\"(\"net.py\":7:3) at unknown))", "net.py:7:3: not"),
-        ("%0 = stablehlo.convert %x : (tensor<2xf32>) -> tensor<2xi4>", "the type i4 is not supported"),
+        ("%0 = stablehlo.convert %x : (tensor<2xf32>) -> tensor<2xi3>", "the type i3 is not supported"),
         ("%0 = stablehlo.constant dense_resource<__elided__> : tensor<9xf32>", "print the module in full"),
         ("%0 = stablehlo.constant dense<[1, 2]> : tensor<3xi8>", "must have 3 items"),
         ("%0 = stablehlo.constant dense<256> : tensor<i8>", "expected an i8, found `256>`"),

@@ -2,6 +2,7 @@
 
 mod fusion;
 mod growth;
+mod packed;
 mod persistent;
 mod schedules;
 

@@ -103,7 +103,7 @@ fn convert(g: &mut Generator, x: Var) -> Option<Vec<Var>> {
 /// Of integers only: the bits of a float would show the sign of a zero.
 fn bitcast(g: &mut Generator, x: Var) -> Option<Vec<Var>> {
     let (from, to) = (g.element(x), g.any_element());
-    let fits = to.bytes() <= from.bytes() || g.dims(x).last() == Some(&(to.bytes() / from.bytes()).into());
+    let fits = to.bits() <= from.bits() || g.dims(x).last() == Some(&i64::from(to.bits() / from.bits()).into());
     (from.is_integer() && to.is_integer() && fits && g.room(x) > 1).then(|| vec![g.unary(Op::BitcastConvert(to), x)])
 }
 

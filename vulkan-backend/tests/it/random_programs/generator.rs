@@ -240,9 +240,10 @@ impl Generator {
 
     pub fn any_element(&mut self) -> Element {
         use Element::*;
-        let element = match self.rng.u32(..10) {
+        let element = match self.rng.u32(..11) {
             0..4 => F32,
             4..6 => S32,
+            6 => self.choose(&[S4, U4, S2, U2, F4E2M1Fn]),
             _ => self.choose(&[Pred, S8, S16, S64, U8, U16, U32, U64, F16, F16, Bf16, Bf16, F64, F8E4M3Fn]),
         };
         if element == F64 && !self.recipe.has_f64 { F32 } else { element }

@@ -16,7 +16,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use generator::{Program, Recipe};
 use vulkhlo_core::collectives::Alone;
-use vulkhlo_core::ir::{Module, Tensor};
+use vulkhlo_core::ir::{Module, Tensor, TensorType, Type, bind_symbols};
 use vulkhlo_core::{Result, interpreter, passes};
 use vulkhlo_vulkan::{Device, DeviceBuffer, DeviceOptions, Executable, ForcedProfile, Input};
 
@@ -85,7 +85,7 @@ fn lowering_changes_no_result() {
     check_all(true, |program, _| {
         let lowered = passes::lower(&program.module)?;
         vulkhlo_core::ir::verify(&lowered)?;
-        Ok(vec![interpreter::run(&lowered, program.inputs.clone(), &mut Alone)?])
+        Ok(vec![run_lowered(&lowered, program)?])
     });
 }
 
@@ -97,11 +97,22 @@ fn programs_are_not_degenerate() {
         let lowered = passes::lower(&program.module).unwrap();
         ops.extend(lowered.computations.iter().flat_map(|c| &c.instrs).map(|instr| instr.op.name()));
         let is_varied = |x: &Tensor| x.data::<u8>().chunks(x.element().bytes()).collect::<BTreeSet<_>>().len() > 2;
-        varied += u64::from(interpreter::run(&lowered, program.inputs, &mut Alone).unwrap().iter().any(is_varied));
+        varied += u64::from(run_lowered(&lowered, &program).unwrap().iter().any(is_varied));
     }
     assert!(varied > QUICK_SHARE * 2 / 3, "only {varied} programs have varied results");
     let wanted = "dot convolution reduce reduce-window select-and-scatter gather scatter sort while conditional pad";
     assert!(wanted.split(' ').all(|op| ops.contains(op)), "{ops:?}");
+}
+
+/// Runs a lowered module, which takes and gives the bytes of a packed tensor as `u8`.
+fn run_lowered(lowered: &Module, program: &Program) -> Result<Vec<Tensor>> {
+    let given =
+        |module: &Module| -> Vec<_> { module.entry().parameter_types().flat_map(Type::leaves).cloned().collect() };
+    let symbols = bind_symbols(&given(&program.module), &Vec::from_iter(program.inputs.iter().map(Tensor::ty)), &[])?;
+    let retyped = |(tensor, ty): (&Tensor, &TensorType)| tensor.reinterpret(ty.element, ty.eval(&symbols)?);
+    let inputs = program.inputs.iter().zip(&given(lowered)).map(retyped).collect::<Result<_>>()?;
+    let outputs = interpreter::run_at(lowered, inputs, symbols.clone(), &mut Alone)?;
+    outputs.iter().zip(program.module.entry().result_type().leaves()).map(retyped).collect()
 }
 
 /// Runs twice: on borrowed inputs, which must stay as they are, and then on the same ones donated.

@@ -9,7 +9,7 @@ use super::samples;
 const SAMPLES: usize = 3000;
 
 fn real_elements() -> impl Iterator<Item = Element> {
-    Element::ALL.iter().copied().filter(|&element| !element.is_complex() && has(element))
+    Element::ALL.iter().copied().filter(|&element| !element.is_complex() && !element.is_packed() && has(element))
 }
 
 /// The rows whose results differ, other than in a NaN's bits or by flushing a subnormal.
