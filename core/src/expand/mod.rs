@@ -1,6 +1,7 @@
 //! What the readers of all formats make of constructs that the IR has no op for.
 
 mod bitcast;
+mod grouped;
 mod precision;
 mod ragged;
 mod scan;

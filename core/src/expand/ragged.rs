@@ -1,6 +1,7 @@
-//! A ragged dot, as a dot of operands that are masked for each group. XLA's CPU back end does the same.
+//! A ragged dot in ordinary ops: a [grouped matmul](super::grouped) where rows take the matrix of their group, and else
+//! a dot of operands that are masked for each group.
 
-use super::call_formula;
+use super::{call_formula, grouped};
 use crate::interpreter::{other_axes, pick};
 use crate::ir::{BinaryOp, Builder, Computation, Dim, Dot, Element, InstrId, Op, ensure};
 use crate::rewrite::Val;
@@ -38,6 +39,19 @@ impl RaggedDot {
         let free = other_axes(lhs.rank(), &[&lhs_batch[..], lhs_contracting].concat());
         let groups = usize::from(free.contains(&ragged));
         ensure!(self.rhs_group.len() == groups, "the right factor must have {groups} group dimensions");
+
+        if let ([], [summed], [other], [group], 1) =
+            (&lhs_batch[..], &lhs_contracting[..], &rhs_contracting[..], &self.rhs_group[..], sizes.rank())
+            && free == [ragged]
+            && let [column] = other_axes(rhs.rank(), &[*group, *other])[..]
+            && rhs.rank() == 3
+            && rhs.dim(*group) == sizes.dim(0)
+            && !lhs.is_empty()
+            && !rhs.is_empty()
+        {
+            let (rows, matrices) = (lhs.transpose(&[ragged, *summed]), rhs.transpose(&[*group, *other, column]));
+            return Ok(grouped::matmul(rows, matrices, sizes, *element));
+        }
 
         // The groups get a first axis of their own.
         let shifted =
