@@ -117,6 +117,7 @@ impl Run<'_> {
                 let number = if *is_pred { (self.read(selector, 1)? == 0).into() } else { self.read(selector, 4)? };
                 self.steps(&branches[(number as usize).min(branches.len() - 1)])?;
             }
+            Step::BySize { size, branches } => self.steps(Step::version(size, branches, &self.symbols)?)?,
             Step::Host { op, .. } => return Err(Fault { kind: FaultKind::Unsupported, place: op.name().into() }),
         }
         Ok(())

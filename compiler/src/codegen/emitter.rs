@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use vulkhlo_core::ir::{Module, TensorType};
+use vulkhlo_core::ir::{Module, Tensor, TensorType};
 use vulkhlo_core::{Dim, Error, Result, Symbol};
 
 use super::context::Context;
@@ -64,6 +64,8 @@ pub struct Emitter<'m> {
     /// How many loops and branches are around the steps that are being emitted.
     pub depth: u32,
     kernels: HashMap<Kernel, KernelId>,
+    /// The buffers of constants, by the address and length of their data.
+    constants: HashMap<(usize, usize), View>,
     repeats: usize,
 }
 
@@ -81,6 +83,7 @@ impl<'m> Emitter<'m> {
             plan: Plan::default(),
             ops: Vec::new(),
             kernels: HashMap::new(),
+            constants: HashMap::new(),
             repeats: 0,
         }
     }
@@ -94,6 +97,15 @@ impl<'m> Emitter<'m> {
     pub fn buffer(&mut self, ty: &TensorType, home: Home) -> Stored {
         let buffer = self.plan.add_buffer(ty.bytes(), home, self.ops.last().cloned().unwrap_or_default());
         Stored { view: self.plan.whole(buffer), ty: ty.clone() }
+    }
+
+    /// A constant. Its clones share the buffer, whichever computation or version of the program has them.
+    pub fn constant(&mut self, value: &Tensor) -> Stored {
+        let key = (value.data::<u8>().as_ptr().addr(), value.data::<u8>().len());
+        let known = self.constants.get(&key).cloned();
+        let view = known.unwrap_or_else(|| self.buffer(&value.ty(), Home::Constant(value.clone())).view);
+        self.constants.insert(key, view.clone());
+        Stored { view, ty: value.ty() }
     }
 
     /// A tensor in the arena, which lives from the first step that names it to the last.

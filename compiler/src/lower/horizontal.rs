@@ -48,6 +48,7 @@ pub fn merge(emitter: &mut Emitter, steps: Vec<Step>) -> Result<Vec<Step>> {
             Step::Repeat { body, .. } => vec![body],
             Step::While { condition, body, .. } => vec![condition, body],
             Step::Switch { branches, .. } => branches.iter_mut().collect(),
+            Step::BySize { branches, .. } => branches.iter_mut().collect(),
         };
         for body in bodies {
             *body = merge(emitter, std::mem::take(body))?;

@@ -7,16 +7,17 @@ mod horizontal;
 mod limits;
 mod persistent;
 mod placement;
+mod single;
 
 use std::collections::BTreeSet;
 
 use tracing::debug_span;
 use vulkhlo_core::ir::{Alias, Module, TensorType};
-use vulkhlo_core::{Result, passes};
+use vulkhlo_core::{Error, Result, passes};
 
 use crate::codegen::{Emitter, Stored};
 use crate::graph::Importer;
-use crate::plan::{Home, Plan};
+use crate::plan::{Home, Plan, Step};
 use crate::schedule::{self, Defaults};
 use crate::target::Target;
 pub use advice::{Advisor, Site};
@@ -33,11 +34,12 @@ pub fn lower_advised(module: &Module, target: &Target, advisor: Option<&dyn Advi
     let inputs: Vec<TensorType> = module.entry().parameter_types().flat_map(|ty| ty.leaves()).cloned().collect();
     let outputs: Vec<TensorType> = module.entry().result_type().leaves().into_iter().cloned().collect();
     let routines = schedule::routines(target);
-    let lowered =
-        debug_span!("passes").in_scope(|| bands::rewrite(passes::lower_keeping(module, routines)?, target))?;
+    let (lowered, single) = debug_span!("passes").in_scope(|| {
+        let lowered = passes::lower_keeping(module, routines)?;
+        let single = single::of(&lowered).map(|(single, rows)| Ok::<_, Error>((bands::rewrite(single, target)?, rows)));
+        Ok::<_, Error>((bands::rewrite(lowered, target)?, single.transpose()?))
+    })?;
     limits::check_module(&lowered, target)?;
-    let policy = schedule::policy(&lowered, target);
-    let graph = debug_span!("graph").in_scope(|| Importer::entry(&lowered, target, &*policy))?;
 
     let mut emitter = Emitter::new(&lowered, target);
     let donors = donors(module, &inputs, &outputs);
@@ -52,7 +54,19 @@ pub fn lower_advised(module: &Module, target: &Target, advisor: Option<&dyn Advi
         None => emitter.buffer(ty, Home::Output),
     };
     let destinations: Vec<Stored> = outputs.iter().zip(&donors).map(destination).collect();
-    Placer::emit(&mut emitter, advisor, &graph, &parameters, &destinations)?;
+    let emit = |emitter: &mut Emitter| {
+        let (module, policy) = (emitter.module, schedule::policy(emitter.module, target));
+        let graph = debug_span!("graph").in_scope(|| Importer::entry(module, target, &*policy))?;
+        Placer::emit(emitter, advisor, &graph, &parameters, &destinations)
+    };
+    emit(&mut emitter)?;
+    if let Some((single, rows)) = &single {
+        let any = std::mem::take(&mut emitter.plan.steps);
+        emitter.module = single;
+        emit(&mut emitter)?;
+        let branches = [std::mem::take(&mut emitter.plan.steps), any];
+        emitter.push(Step::BySize { size: rows.clone(), branches });
+    }
     if Defaults::of(target).merges_dispatches {
         let steps = std::mem::take(&mut emitter.plan.steps);
         emitter.plan.steps = debug_span!("merge").in_scope(|| horizontal::merge(&mut emitter, steps))?;

@@ -144,7 +144,7 @@ impl SmallSteps {
                 self = branches.iter().flatten().try_fold(self, |small, step| small.with(emitter, step))?;
                 0
             }
-            Step::Repeat { .. } | Step::While { .. } | Step::Host { .. } => return None,
+            Step::Repeat { .. } | Step::While { .. } | Step::BySize { .. } | Step::Host { .. } => return None,
         };
         self.effort = self.effort.saturating_add(effort.max(MIN_EFFORT));
         (effort <= MAX_EFFORT && self.fits(target)).then_some(self)
@@ -220,7 +220,9 @@ impl<'k> Body<'_, 'k> {
                     let value = self.read(selector, *is_pred);
                     self.switch(if *is_pred { value.equals(0).cast(Ty::U32) } else { value }, branches);
                 }
-                Step::Repeat { .. } | Step::While { .. } | Step::Host { .. } => unreachable!("it is not small"),
+                Step::Repeat { .. } | Step::While { .. } | Step::BySize { .. } | Step::Host { .. } => {
+                    unreachable!("it is not small")
+                }
             }
             k.barrier();
         }

@@ -13,7 +13,7 @@ use crate::codegen::{Emitter, Fused, Stored};
 use crate::fusion::{self, Group, Position};
 use crate::graph::{Graph, Kind, NodeId};
 use crate::kernels::library;
-use crate::plan::{BufferId, Home};
+use crate::plan::BufferId;
 use crate::schedule::Defaults;
 
 /// The step at which results are read.
@@ -148,7 +148,7 @@ impl<'a, 'm> Placer<'a, 'm> {
     fn memory(&mut self, node: NodeId) -> Result<Stored> {
         let holder = self.holder[node.0];
         if let (None, Kind::Constant(value)) = (&self.stored[holder.0], &self.graph[holder].kind) {
-            self.stored[holder.0] = Some(self.emitter.buffer(&value.ty(), Home::Constant(value.clone())));
+            self.stored[holder.0] = Some(self.emitter.constant(value));
         }
         let stored = self.stored[holder.0].as_ref().map(|stored| stored.retyped(&self.graph[node].ty));
         stored.ok_or_else(|| Error::internal(format!("{} is read before it is computed", self.graph[node].origin.name)))

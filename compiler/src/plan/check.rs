@@ -43,7 +43,7 @@ fn check_step(plan: &Plan, step: &Step) -> Result<(), String> {
             check_dispatch(plan, dispatch).map_err(|fault| format!("{}: {fault}", dispatch.info.label))
         }
         Step::Copy { from, to } => check_view(plan, from, false).and(check_view(plan, to, true)),
-        Step::Repeat { .. } => Ok(()),
+        Step::Repeat { .. } | Step::BySize { .. } => Ok(()),
         Step::While { flag, .. } => check_view(plan, flag, false),
         Step::Switch { branches, .. } if branches.is_empty() => Err("a switch has no branch".into()),
         Step::Switch { selector, .. } => check_view(plan, selector, false),

@@ -46,6 +46,7 @@ fn of_step(step: &Step, sizes: &SymbolValues) -> Result<Cost> {
             Cost { flops: 0.0, bytes: bytes(operands.iter().chain(results).map(|(view, _)| view), sizes)? }
         }
         Step::While { condition, body, .. } => [of_steps(condition, sizes)?, of_steps(body, sizes)?].into_iter().sum(),
+        Step::BySize { size, branches } => of_steps(Step::version(size, branches, sizes)?, sizes)?,
         Step::Switch { branches, .. } => {
             let costs = branches.iter().map(|branch| of_steps(branch, sizes)).collect::<Result<Vec<_>>>()?;
             costs.into_iter().max_by(|a, b| (a.flops + a.bytes).total_cmp(&(b.flops + b.bytes))).unwrap_or_default()

@@ -69,6 +69,7 @@ impl<'a> Walk<'a> {
                     walk.step([flag], []);
                     walk.steps(body);
                 }),
+                Step::BySize { branches, .. } => branches.iter().for_each(|branch| self.steps(branch)),
                 Step::Switch { selector, branches, .. } => {
                     self.step([selector], []);
                     branches.iter().for_each(|branch| self.steps(branch));

@@ -14,7 +14,7 @@ use std::ops::Index;
 use std::sync::Arc;
 
 use vulkhlo_core::ir::{Alias, Constraint, Op, Tensor, TensorType};
-use vulkhlo_core::{Dim, Result, Symbol, id};
+use vulkhlo_core::{Dim, Result, Symbol, SymbolValues, id};
 
 pub use self::check::check;
 pub use self::cost::Cost;
@@ -198,6 +198,13 @@ pub enum Step {
         /// The branches.
         branches: Vec<Vec<Step>>,
     },
+    /// Runs one of two versions of the same work. It is chosen while recording: see [`Step::version`].
+    BySize {
+        /// What decides.
+        size: Dim,
+        /// The steps where the size is 1, and those for any other.
+        branches: [Vec<Step>; 2],
+    },
     /// Hands tensors to the host, and takes its results.
     Host {
         /// `Collective`, `Callback`, `ReplicaId`, `PartitionId` or `RunNumber`.
@@ -217,7 +224,13 @@ impl Step {
             Self::Repeat { body, .. } => vec![body],
             Self::While { condition, body, .. } => vec![condition, body],
             Self::Switch { branches, .. } => branches.iter().map(Vec::as_slice).collect(),
+            Self::BySize { branches, .. } => branches.iter().map(Vec::as_slice).collect(),
         }
+    }
+
+    /// The branch that a [`Step::BySize`] takes at these values.
+    pub fn version<'a>(size: &Dim, branches: &'a [Vec<Step>; 2], values: &SymbolValues) -> Result<&'a [Step]> {
+        Ok(&branches[usize::from(size.eval(values)? != 1)])
     }
 }
 

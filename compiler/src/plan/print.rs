@@ -60,6 +60,9 @@ impl Plan {
                     };
                     branches.iter().enumerate().flat_map(case).collect()
                 }
+                Step::BySize { size, branches: [single, any] } => {
+                    [block(format!("if {size} is 1"), single), block("else".into(), any)].concat()
+                }
                 Step::Host { op, operands, results } => {
                     let [from, to] =
                         [operands, results].map(|views| list(views.iter().map(|(view, _)| self.view(view))));

@@ -94,6 +94,7 @@ fn for_each_view(steps: &mut [Step], visit: &mut impl FnMut(&mut View)) {
                 visit(selector);
                 branches.iter_mut().for_each(|branch| for_each_view(branch, visit));
             }
+            Step::BySize { branches, .. } => branches.iter_mut().for_each(|branch| for_each_view(branch, visit)),
             Step::Host { operands, results, .. } => {
                 operands.iter_mut().chain(results).for_each(|(view, _)| visit(view));
             }

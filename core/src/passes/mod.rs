@@ -12,12 +12,14 @@ mod liveness;
 mod packed;
 mod prune;
 mod sink;
+mod sizes;
 mod specialize;
 
 pub(crate) use batched::stacks;
 pub use counted::{CountedLoop, counted_loop};
 pub(crate) use counted::{is_invariant, recognize};
 pub(crate) use decompose::Decompose;
+pub use sizes::with_sizes;
 
 use crate::Result;
 use crate::ir::{Element, Module, Op};

@@ -62,6 +62,7 @@ impl<'a> Run<'a, '_> {
                 }
                 Ok(())
             }
+            Step::BySize { size, branches } => self.steps(Step::version(size, branches, &self.values)?),
             Step::Host { op, operands, results } => self.call_host(op, operands, results),
             Step::Dispatch(_) | Step::Copy { .. } => Err(Error::internal("the host cannot run a device's step")),
         }

@@ -43,6 +43,7 @@ pub(super) fn needs_host(step: &Step) -> bool {
     match step {
         Step::Dispatch(_) | Step::Copy { .. } => false,
         Step::Repeat { body, .. } => body.iter().any(needs_host),
+        Step::BySize { branches, .. } => branches.iter().flatten().any(needs_host),
         Step::While { .. } | Step::Switch { .. } | Step::Host { .. } => true,
     }
 }
@@ -146,6 +147,7 @@ impl<'a, 's> Translator<'a, 's> {
                     }
                     self.loop_depth -= 1;
                 }
+                Step::BySize { size, branches } => self.steps(Step::version(size, branches, self.values)?)?,
                 Step::While { .. } | Step::Switch { .. } | Step::Host { .. } => {
                     return Err(Error::internal("a step that needs the host cannot be recorded"));
                 }

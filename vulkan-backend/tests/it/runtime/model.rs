@@ -54,6 +54,7 @@ impl Model {
                         self.run(condition);
                     }
                 }
+                Step::BySize { size, branches } => self.run(Step::version(size, branches, &self.values).unwrap()),
                 Step::Switch { selector, is_pred, branches } => {
                     let word = self.read(selector)[0];
                     let chosen = if *is_pred { usize::from(word as u8 == 0) } else { word as usize };

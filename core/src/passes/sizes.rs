@@ -1,0 +1,17 @@
+//! A module at known values of some of its symbols.
+
+use super::prune::Prune;
+use crate::ir::{Dim, Module};
+use crate::rewrite::rebuild;
+use crate::{Result, SymbolValues};
+
+/// A flat module with these values in place of their symbols, simplified again. Nothing more leaves its loops. It
+/// fails if an op cannot have such sizes.
+pub fn with_sizes(flat: &Module, values: &SymbolValues) -> Result<Module> {
+    let mut sized = flat.clone();
+    let mut replace = |dim: &Dim| dim.substitute(&|symbol| values.get(symbol).map(Dim::from));
+    for instr in sized.computations.iter_mut().flat_map(|computation| &mut computation.instrs) {
+        (instr.op, instr.ty) = (instr.op.map_dims(&mut replace), instr.ty.map_dims(&mut replace));
+    }
+    rebuild(&sized, &Prune::new(&sized))
+}
