@@ -3,10 +3,13 @@
 use vulkhlo_core::ir::{BinaryOp, Element, UnaryOp};
 
 use super::precision::Float;
-use super::{arithmetic, exponential, logarithm, round_to, trigonometry};
+use super::{arithmetic, coarse, exponential, logarithm, round_to, trigonometry};
 use crate::shader::Val;
 
 pub(super) fn unary(op: UnaryOp, element: Element, x: Val) -> Option<Val> {
+    if let Some(unrounded) = coarse::serves(element, x).then(|| coarse::unary(op, x)).flatten() {
+        return Some(round_to(element, unrounded));
+    }
     let unrounded = match op {
         UnaryOp::IsFinite => return Some(x.is_finite()),
         UnaryOp::Real => return Some(x),

@@ -3,6 +3,7 @@
 //! As on XLA's CPU back end, subnormal operands and results of f32, bf16 and f64 arithmetic may count as zero.
 
 mod arithmetic;
+mod coarse;
 mod coefficients;
 mod convert;
 mod exponential;

@@ -2,6 +2,7 @@
 //!
 //! With `--nocapture` it prints the table of `docs/accuracy.md`; `VULKHLO_SWEEP` sets the number of samples.
 
+use vulkhlo_compiler::shader::{Builder, math};
 use vulkhlo_core::ir::{BinaryOp, Element, Op, UnaryOp};
 
 use super::harness::{arity, devices, has, interpreted, numbers, on_device};
@@ -69,6 +70,39 @@ fn sweep(element: Element) {
 #[test]
 fn f32_functions_are_within_4_ulp() {
     sweep(Element::F32);
+}
+
+#[test]
+fn exponentials_of_every_16_bit_float_are_rounded_almost_correctly() {
+    let (ops, all) =
+        ([UnaryOp::Exp, UnaryOp::Exp2, UnaryOp::Logistic, UnaryOp::Tanh].map(Op::Unary), Vec::from_iter(0..1 << 16));
+    for (element, device) in
+        [Element::F16, Element::Bf16].into_iter().flat_map(|it| devices().each_ref().map(|on| (it, on)))
+    {
+        let (operands, format) = (numbers(element, &all), element.format().unwrap());
+        let widened = [operands.iter().map(|x| x.to_bits()).collect()];
+        for (op, got) in ops.iter().zip(on_device(device, &ops, element, std::slice::from_ref(&all))) {
+            let want = numbers(Element::F64, &interpreted(op, Element::F64, &widened));
+            // The result is the rounding of something within a twentieth of its last place of the true value.
+            let slack = 0.05 * 0.5f64.powi(format.mantissa_bits as i32);
+            let [low, high] = [1.0 - slack, 1.0 + slack]
+                .map(|by| numbers(element, &Vec::from_iter(want.iter().map(|want| format.encode(want * by)))));
+            for (row, got) in numbers(element, &got).into_iter().enumerate() {
+                let is_flushed = want[row].abs() < f32::MIN_POSITIVE.into() && got.abs() <= f32::MIN_POSITIVE.into();
+                let agrees = [low[row], high[row]].map(f64::to_bits).contains(&got.to_bits());
+                let context = (op.name(), element, operands[row], &device.target().name);
+                assert!(agrees || is_flushed || got.is_nan() && want[row].is_nan(), "{context:?} gives {got}");
+            }
+        }
+    }
+
+    let instructions = |element| {
+        let k = Builder::new(devices()[1].target(), 1);
+        let slot = k.slot(element);
+        k.store(slot, 0, math::apply(&k, &ops[0], &[element], element, &[k.load(slot, 0)]).unwrap());
+        k.finish().unwrap().0.to_string()
+    };
+    assert!(instructions(Element::Bf16).contains("Exp2") && !instructions(Element::F32).contains("Exp2"));
 }
 
 #[test]
