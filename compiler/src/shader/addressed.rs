@@ -46,11 +46,26 @@ impl Builder {
         from_bits(self, slot.element(), self.spread(of_lane))
     }
 
+    /// For each lane, the element at `base` plus its own offset. If `base` starts a word, lanes share the words.
+    pub fn load_pattern<'k>(&'k self, slot: Slot, base: Val<'k>, offsets: &[i32], starts_a_word: bool) -> Val<'k> {
+        let bits = slot.element().bits();
+        if bits >= 32 || !starts_a_word {
+            let of_lane = |lane: u32| self.load_uniform_bits(slot, base, offsets[lane as usize]);
+            return from_bits(self, slot.element(), self.spread(of_lane));
+        }
+        let bit = |lane: u32| i64::from(offsets[lane as usize]) * i64::from(bits);
+        let words = self.spread(|lane| self.load_at(slot, base, bit(lane) / 32 * 4, 4));
+        let shifts = self.spread(|lane| self.u32((bit(lane) % 32) as u32));
+        from_bits(self, slot.element(), (words >> shifts) & ((1 << bits) - 1))
+    }
+
     /// [`load_lanes`](Self::load_lanes) where `base` is known to start a word. Narrow elements are then loaded as a
     /// vector of words, which the next vectors share, and spread over the lanes.
     pub fn load_aligned_lanes<'k>(&'k self, slot: Slot, base: Val<'k>, offset: i32) -> Val<'k> {
         let (width, bits) = (self.workgroup_size(), slot.element().bits());
-        if bits >= 32 || offset % width as i32 != 0 {
+        if bits == 8 && offset % width as i32 != 0 {
+            return self.load_bytes(slot, base, offset, self.u32(0));
+        } else if bits >= 32 || offset % width as i32 != 0 {
             return self.load_lanes(slot, base, offset);
         }
         let skipped = offset.rem_euclid((width * 32 / bits) as i32);
@@ -58,6 +73,25 @@ impl Builder {
         let words = self.spread(|lane| self.load_at(slot, base, first + 4 * i64::from(lane), 4));
         let bit = (self.subgroup_lane() + skipped as u32) * bits;
         from_bits(self, slot.element(), (self.shuffle(words, bit / 32) >> (bit % 32)) & ((1 << bits) - 1))
+    }
+
+    /// [`load_lanes`](Self::load_lanes) where `base` may be anywhere.
+    pub fn load_unaligned_lanes<'k>(&'k self, slot: Slot, base: Val<'k>, offset: i32) -> Val<'k> {
+        match slot.bytes() {
+            1 => self.load_bytes(slot, base & !3, offset, base & 3),
+            _ => self.load_lanes(slot, base, offset),
+        }
+    }
+
+    /// For each lane, the byte at `base + offset + shift + lane`, where `base` starts a word and `shift` is within it.
+    /// They come from a vector of words that starts at a multiple of half its size.
+    fn load_bytes<'k>(&'k self, slot: Slot, base: Val<'k>, offset: i32, shift: Val<'k>) -> Val<'k> {
+        let half = 2 * self.workgroup_size() as i32;
+        let first = offset - offset.rem_euclid(half);
+        let base = base + self.opaque_zero() * first.rem_euclid(2 * half) as u32;
+        let words = self.spread(|lane| self.load_at(slot, base, i64::from(first) + 4 * i64::from(lane), 4));
+        let byte = self.subgroup_lane() + (offset - first) as u32 + shift;
+        from_bits(self, slot.element(), (self.shuffle(words, byte / 4) >> (byte % 4 * 8)) & 0xff)
     }
 
     /// [`load_uniform`](Self::load_uniform) of storage bits.
@@ -73,6 +107,17 @@ impl Builder {
         // Vectors that overlap, as a window's do, must not share the loads of lanes: the driver would piece them together.
         let base = base + self.opaque_zero() * offset.rem_euclid(self.workgroup_size() as i32) as u32;
         self.spread(|lane| self.load_uniform_bits(slot, base, offset + lane as i32))
+    }
+
+    /// Stores two values of 32 bits from each lane: all the first, then all the second, from element `2 * pair` on. It
+    /// takes one scatter of 64 bits in place of two. Every lane must be active.
+    pub fn store_lanes<'k>(&'k self, slot: Slot, pair: Val<'k>, [first, second]: [Val<'k>; 2]) {
+        let (lane, width) = (self.subgroup_lane(), self.workgroup_size());
+        let element = |within: u32| {
+            let from = (lane * 2 + within) % width;
+            lane.lt(width / 2).select(self.shuffle(first, from), self.shuffle(second, from))
+        };
+        self.store_vector(slot, pair + lane, &[element(0), element(1)]);
     }
 
     /// A zero that the driver cannot know: no grid has a third axis.

@@ -27,16 +27,28 @@ pub fn emit(emitter: &mut Emitter, matmul: &Matmul, schedule: &SimdTile) -> Resu
     emitter.dispatch(grid, |cx| {
         let (k, indices) = (cx.k, &cx.indices);
         let [batch, piece, panel] = cx.place([&matmul.batch, &pieces, &panels]);
-        let (columns, first) = (schedule.columns.step(cx, &panel), indices.value(&piece) * COPIED);
-        k.for_range(first, (first + COPIED).min(k.dim(along_k)), 1, |at| {
-            let (values, at) = (Values::new(cx, matmul.fused, &[]), indices.uniform(at, along_k.clone()));
+        // Two rows of a panel are an even number of vectors, which can be stored in pairs.
+        let in_pairs = k.loads_lanes() && matmul.element.bits() == 32 && along_k.exact_div(&2.into()).is_some();
+        let (rows, columns) = (if in_pairs { 2 } else { 1 }, schedule.columns.step(cx, &panel));
+        let (first, steps) = (indices.value(&piece) * (COPIED / rows), along_k.floor_div(rows));
+        k.for_range(first, (first + COPIED / rows).min(k.dim(&steps)), 1, |step| {
+            let (values, step) = (Values::new(cx, matmul.fused, &[]), indices.uniform(step, steps.clone()));
             let (mut places, mut copied) = (Vec::new(), Vec::new());
-            for (number, column) in columns.iter().enumerate() {
-                let axes = vec![batch.clone(), column.index.clone(), at.clone()];
-                copied.push(values.at(matmul.operands[schedule.side], axes, column.reach));
-                places.push(Cursor::inside(cx, offset(cx, schedule, &packed, [&batch, &panel, &at], number)));
+            for at in (0..rows).map(|row| (&step * rows).plus(row)) {
+                for (number, column) in columns.iter().enumerate() {
+                    let axes = vec![batch.clone(), column.index.clone(), at.clone()];
+                    copied.push(values.at(matmul.operands[schedule.side], axes, column.reach));
+                    places.push(Cursor::inside(cx, offset(cx, schedule, &packed, [&batch, &panel, &at], number)));
+                }
             }
-            store(cx, &packed, &places, &copied);
+            if !in_pairs {
+                return store(cx, &packed, &places, &copied);
+            }
+            let start =
+                indices.flatten(&[batch.clone(), panel.clone(), &step * rows, Index::default()], &packed.ty.dims);
+            for (number, vectors) in (0..).zip(copied.chunks(2)) {
+                k.store_lanes(cx.slot(&packed), indices.value(&start) / 2 + number * width, [vectors[0], vectors[1]]);
+            }
         });
     })?;
     Ok(packed)

@@ -25,9 +25,11 @@ pub(super) type Unit = (Word, Ty);
 impl Buffers<'_> {
     pub fn load(&mut self, module: &mut Module, access: Access, index: Unit) -> Word {
         let (ty, operands) = (unit_type(module, access.bytes), self.memory_operands(module, access));
-        self.reach(module, access, index, Some(ty), &|module, pointer| {
+        let unit = self.reach(module, access, index, Some(ty), &|module, pointer| {
             module.value(Op::Load, ty, &[&[pointer], &operands[..]].concat())
-        })
+        });
+        let words = module.vector(Ty::U32, access.bytes.div_ceil(4));
+        if words == ty { unit } else { module.value(Op::Bitcast, words, &[unit]) }
     }
 
     pub fn store(&mut self, module: &mut Module, access: Access, index: Unit, words: &[Word]) {
@@ -36,6 +38,10 @@ impl Buffers<'_> {
             let unit = match access.bytes {
                 1 | 2 => module.value(Op::UConvert, ty, words),
                 4 => words[0],
+                8 if module.has_wide_units => {
+                    let pair = module.compute(Op::CompositeConstruct, Ty::of_words(2), words);
+                    module.value(Op::Bitcast, ty, &[pair])
+                }
                 _ => module.value(Op::CompositeConstruct, ty, words),
             };
             module.statement(Op::Store, &[&[pointer, unit], &operands[..]].concat());
@@ -123,6 +129,7 @@ pub(super) fn unit_type(module: &mut Module, bytes: u32) -> Word {
             module.require(Capability::StorageBuffer8BitAccess);
         }
         2 => module.require(Capability::StorageBuffer16BitAccess),
+        8 if module.has_wide_units => return module.ty(Ty::U64),
         _ => return module.vector(Ty::U32, bytes / 4),
     }
     module.type_of(Op::TypeInt, &[8 * bytes, 0])

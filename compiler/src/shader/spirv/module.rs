@@ -38,6 +38,8 @@ fn text(string: &str) -> Vec<Word> {
 pub(super) struct Module {
     /// Whether the float operation that is being written goes without `NoContraction`.
     pub may_contract: bool,
+    /// Whether a unit of 8 bytes is one integer. Lavapipe stores each component of a vector apart.
+    pub has_wide_units: bool,
     last_id: Word,
     capabilities: BTreeSet<Capability>,
     extensions: BTreeSet<&'static str>,

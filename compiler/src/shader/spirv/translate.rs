@@ -18,6 +18,7 @@ use crate::target::Target;
 
 pub(super) fn translate(kernel: &Kernel, layout: &Layout, target: &Target) -> Vec<Word> {
     let mut module = Module::new();
+    module.has_wide_units = target.quirks.addressed_loads;
     set_modes(&mut module, kernel, target);
     let pushed = load_push_constants(&mut module, layout.push_words(kernel, target));
     let route = match layout {
