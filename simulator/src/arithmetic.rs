@@ -105,6 +105,11 @@ fn integer_binary(op: Binary, ty: Ty, a: u64, b: u64) -> Option<u64> {
         Binary::Sub => a.wrapping_sub(b),
         Binary::Mul => a.wrapping_mul(b),
         Binary::MulHigh => a.wrapping_mul(b) >> 32,
+        Binary::Dot => {
+            let byte =
+                |word: u64, at| if ty == Ty::I32 { i64::from((word >> at) as i8) } else { (word >> at) as i64 & 255 };
+            [0, 8, 16, 24].into_iter().map(|at| byte(a, at) * byte(b, at)).sum::<i64>() as u64
+        }
         Binary::Div if ty == Ty::I32 => (a as i32).checked_div(b as i32)? as u64,
         Binary::Div if ty == Ty::I64 => (a as i64).checked_div(b as i64)? as u64,
         Binary::Div => a.checked_div(b)?,

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 
+use vulkhlo_compiler::shader::Kernel;
 use vulkhlo_compiler::target::{MatrixShape, Target};
 use vulkhlo_core::collectives::Alone;
 use vulkhlo_core::ir::{Element, Module, Tensor};
@@ -21,11 +22,33 @@ const SIZES: [usize; 3] = [136, 152, 72];
 static VERDICTS: Mutex<BTreeMap<String, bool>> = Mutex::new(BTreeMap::new());
 
 impl Device {
-    /// Whether the optional features in a module's plan work. One that does not is turned off, with a warning.
+    /// Whether the optional features in a module's plan work. If not, one of them is off from now on, with a warning.
     pub(crate) fn vouches_for(&self, module: &Module, plan: &Plan) -> Result<bool> {
-        if !plan.kernels.iter().any(|kernel| kernel.has_matrices()) {
-            return Ok(true);
+        let uses = |feature: fn(&Kernel) -> bool| plan.kernels.iter().any(feature);
+        let probe_dots = |target: &Target| {
+            let (target, feature) = (Feature::CooperativeMatrix.turned_off(target.clone()), Feature::IntegerDot);
+            let agrees = |bytes| self.probe_matmuls(&target, feature, bytes, Element::S32);
+            Ok(agrees(Element::S8)? && agrees(Element::U8)?)
+        };
+        Ok((!uses(Kernel::converts_halves)
+            || self.vouches(Feature::Float16, "conversions of f16", |target| self.probe_halves(target))?)
+            && (!uses(Kernel::has_integer_dots)
+                || self.vouches(Feature::IntegerDot, "integer dot products", probe_dots)?)
+            && (!uses(Kernel::has_matrices) || self.vouches_for_matrices(module)?))
+    }
+
+    fn vouches(&self, feature: Feature, what: &str, probe: impl FnOnce(&Target) -> Result<bool>) -> Result<bool> {
+        let target = self.target();
+        // Another thread's probe may just have failed.
+        let works = feature.turned_off(target.clone()) != *target
+            && self.verdict(&format!("{what} {target:?}"), || probe(target))?;
+        if !works {
+            self.turn_off(feature, what);
         }
+        Ok(works)
+    }
+
+    fn vouches_for_matrices(&self, module: &Module) -> Result<bool> {
         let target = self.target();
         if target.caps.cooperative_matrices.is_empty() {
             // Another thread's probe has just failed.
@@ -42,9 +65,8 @@ impl Device {
         }
         for shape in shapes {
             let MatrixShape { operand, accumulator, .. } = shape;
-            let probe = || self.probe_matrices(target, operand, accumulator);
-            if !self.verdict(&format!("{operand} {accumulator} {target:?}"), probe)? {
-                self.turn_off(Feature::CooperativeMatrix, &format!("cooperative matrices of {operand}"));
+            let (feature, what) = (Feature::CooperativeMatrix, format!("cooperative matrices of {operand}"));
+            if !self.vouches(feature, &what, |target| self.probe_matmuls(target, feature, operand, accumulator))? {
                 return Ok(false);
             }
         }
@@ -122,7 +144,7 @@ impl Device {
     }
 
     /// Multiplies matrices of small integers, in both layouts of each operand. Every sum is exact, in any order.
-    fn probe_matrices(&self, target: &Target, operand: Element, accumulator: Element) -> Result<bool> {
+    fn probe_matmuls(&self, target: &Target, feature: Feature, operand: Element, accumulator: Element) -> Result<bool> {
         let [m, n, k] = SIZES;
         let text = format!(
             "HloModule probe
@@ -142,18 +164,40 @@ impl Device {
             interpreter::convert(&Tensor::from_slice(Element::S32, vec![rows, columns], &values)?, operand)
         };
         let inputs = [[m, k], [k, n], [k, m], [n, k]].into_iter().map(integers).collect::<Result<Vec<_>>>()?;
-        let run = |target: &Target| -> Result<Vec<Tensor>> {
+        self.agrees_without(feature, target, &module, &inputs)
+    }
+
+    /// Widens every `f16`, and narrows what lies at and beside the middle of each two.
+    fn probe_halves(&self, target: &Target) -> Result<bool> {
+        let text = "probe {
+            halves = f16[65536] parameter(0)  wide = f32[65536] convert(halves)
+            floats = f32[196608] parameter(1)  narrow = f16[196608] convert(floats)
+            both = (f32[65536], f16[196608]) tuple(wide, narrow) }";
+        let halves = Tensor::from_slice(Element::F16, vec![1 << 16], &Vec::from_iter(0..=u16::MAX))?;
+        let wide = interpreter::convert(&halves, Element::F32)?;
+        let middles = wide.data::<f32>().windows(2).map(|pair| pair[0].midpoint(pair[1])).chain([65520.0]);
+        let floats = Vec::from_iter(middles.flat_map(|middle| [middle.next_down(), middle, middle.next_up()]));
+        let inputs = [halves, Tensor::from_slice(Element::F32, vec![floats.len()], &floats)?];
+        self.agrees_without(Feature::Float16, target, &read_module(text.as_bytes(), "probe")?, &inputs)
+    }
+
+    /// Whether a program gives the same numbers with a feature as without it.
+    fn agrees_without(&self, feature: Feature, target: &Target, module: &Module, inputs: &[Tensor]) -> Result<bool> {
+        let run = |target: &Target| -> Result<Vec<f64>> {
             let buffers =
                 inputs.iter().map(|input| DeviceBuffer::from_tensor(self, input)).collect::<Result<Vec<_>>>()?;
-            let outputs = Executable::from_plan(self, lower(&module, target)?)?.execute(&buffers, &mut Alone)?;
-            // As integers, the two zeros are one.
-            outputs.iter().map(|output| interpreter::convert(&output.to_tensor()?, Element::S32)).collect()
+            let mut numbers = Vec::new();
+            for output in Executable::from_plan(self, lower(module, target)?)?.execute(&buffers, &mut Alone)? {
+                numbers.extend(interpreter::convert(&output.to_tensor()?, Element::F64)?.data::<f64>());
+            }
+            Ok(numbers)
         };
         let found = match run(target) {
-            // A driver that cannot compile them has no working matrices either.
-            Err(error) if error.kind() == ErrorKind::Device => None,
-            result => Some(result?).filter(|_| !self.spoils_probes()),
+            // A feature that the driver cannot compile does not work either.
+            Err(error) if error.kind() == ErrorKind::Device => return Ok(false),
+            result => result?,
         };
-        Ok(found == Some(run(&Feature::CooperativeMatrix.turned_off(target.clone()))?))
+        let expected = run(&feature.turned_off(target.clone()))?;
+        Ok(found.iter().zip(&expected).all(|(a, b)| a == b || a.is_nan() && b.is_nan()) && !self.spoils_probes())
     }
 }

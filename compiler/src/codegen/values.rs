@@ -162,6 +162,13 @@ impl<'a, 'k> Values<'a, 'k> {
         let (k, indices, slot) = (self.cx.k, &self.cx.indices, self.cx.slot(stored));
         let last = || indices.size(&stored.last(), indices.ty(&stored.ty.count()));
         let spread = indices.spread(offset);
+        if let (Spread::Scattered, Reach::Inside, true) = (&spread, reach, k.loads_lanes())
+            && let Some((first, added)) = indices.by_invocation(offset)
+        {
+            let (base, displacement) = first.displacement();
+            let offsets: Vec<_> = added.iter().map(|it| it + displacement).collect();
+            return k.load_pattern(slot, indices.value(&base), &offsets, starts_a_word(stored, &base));
+        }
         self.gathers.set(self.gathers.get() + usize::from(matches!(spread, Spread::Strided(..) | Spread::Scattered)));
         let by_address = k.loads_lanes();
         match (spread, reach) {
@@ -179,10 +186,11 @@ impl<'a, 'k> Values<'a, 'k> {
             }
             (Spread::Consecutive(first), _) if by_address => {
                 let (base, displacement) = first.displacement();
-                let is_aligned = base
-                    .vector_of((4 / stored.ty.element.bytes() as u32).max(1))
-                    .is_some_and(|(_, within)| within == 0);
-                let load = if is_aligned { Builder::load_aligned_lanes } else { Builder::load_lanes };
+                let load = if starts_a_word(stored, &base) {
+                    Builder::load_aligned_lanes
+                } else {
+                    Builder::load_unaligned_lanes
+                };
                 load(k, slot, indices.value(&base), displacement)
             }
             (Spread::Strided(first, stride), _) if by_address => {
@@ -299,4 +307,8 @@ impl<'a, 'k> Values<'a, 'k> {
         }
         self.at(operand, axes, place.reach)
     }
+}
+
+fn starts_a_word(stored: &Stored, offset: &Index) -> bool {
+    offset.vector_of((4 / stored.ty.element.bytes() as u32).max(1)).is_some_and(|(_, within)| within == 0)
 }

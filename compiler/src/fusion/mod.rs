@@ -14,7 +14,7 @@ use vulkhlo_core::Dim;
 use crate::graph::{Graph, Kind, NodeId};
 use crate::target::Target;
 pub use families::Pushed;
-pub use roots::{LOOPING_COST, is_written_in_pieces};
+pub use roots::is_written_in_pieces;
 
 /// Where a root reads a node, relative to the element that it is computing.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

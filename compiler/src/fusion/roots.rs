@@ -3,24 +3,26 @@
 use std::collections::{HashMap, HashSet};
 
 use vulkhlo_core::Dim;
-use vulkhlo_core::ir::{BinaryOp, Op, UnaryOp};
+use vulkhlo_core::ir::Op;
 
 use super::{Position, Root};
-use crate::graph::{Form, Graph, Kind, Matmul, Node, NodeId, Stride};
+use crate::graph::{Decodes, Form, Graph, Kind, Matmul, Node, NodeId, Stride};
 use crate::guess::large;
 
 /// The costliest expression for one root, which bounds the driver's time to compile.
 const MAX_COST: usize = 800;
 /// The deepest expression, which bounds recursion. Views may go a little deeper, since storing one gains nothing.
 const MAX_DEPTH: (usize, usize) = (160, 192);
-/// The cost of an op that spends some of the few loop iterations that the driver allows. It stays out of other loops.
-pub const LOOPING_COST: usize = 10_000;
 /// A search through an expression gives up after this many nodes.
 const MAX_SEARCHED: usize = 100;
 /// The instructions for each element that computing an expanded node again may cost, in place of a store and loads.
 const MAX_RECOMPUTED: i64 = 160;
 /// A smaller node is stored for several users, however few elements they take.
 const MIN_PICKED_FROM: i64 = 1 << 20;
+/// The most places at which one element of a root may need a part of a decoding.
+const MAX_DECODED_PLACES: usize = 8;
+/// The rows and columns that make a gathered slice a matrix.
+const MIN_GATHERED_SIDE: i64 = 16;
 /// A concatenation of more operands is written piece by piece.
 const MAX_INLINED_PIECES: usize = 4;
 
@@ -91,8 +93,8 @@ impl<'g> Finder<'g> {
             let node = &graph[id];
             let before =
                 node.operands.iter().collect::<HashSet<_>>().into_iter().map(|it| full_cost[it.0]).sum::<usize>();
-            full_cost.push(if node.is_expanded() { (before + cost(node)).min(MAX_COST) } else { 0 });
-            let is_derived = (node.is_view() || matches!(node.kind, Kind::Elementwise(_))) && cost(node) <= 1;
+            full_cost.push(if node.is_expanded() { (before + node.cost()).min(MAX_COST) } else { 0 });
+            let is_derived = (node.is_view() || matches!(node.kind, Kind::Elementwise(_))) && node.cost() <= 1;
             let from_light = is_derived && node.operands.iter().all(|operand| is_light[operand.0]);
             is_light.push(node.is_single() || node.is_immediate() || from_light);
             viewed.push(if node.is_view() { viewed[node.operands[0].0] } else { (!node.is_immediate()).then_some(id) });
@@ -131,7 +133,7 @@ impl<'g> Finder<'g> {
         if inlines && (wanted_by.is_empty() || node.is_immediate()) {
             let is_shared = uses.len() > 1;
             for used in &uses {
-                let again = cost(node) > 0 && (is_shared || used.reuse != Reuse::Once);
+                let again = node.cost() > 0 && (is_shared || used.reuse != Reuse::Once);
                 self.inline(id, &Use { duplicated: used.duplicated + usize::from(again), ..used.clone() });
             }
             if wanted_by.is_empty() {
@@ -162,7 +164,7 @@ impl<'g> Finder<'g> {
     fn inline(&mut self, id: NodeId, used: &Use) {
         let node = &self.graph[id];
         self.roots[used.root].inlined.push(id);
-        self.roots[used.root].cost += cost(node);
+        self.roots[used.root].cost += if node.decodes == Some(Decodes::Block) { 0 } else { node.cost() };
         self.sources[used.root].remove(&id);
         for (index, &operand) in node.operands.iter().enumerate() {
             self.sources[used.root].extend(self.viewed[operand.0]);
@@ -199,25 +201,34 @@ impl<'g> Finder<'g> {
             _ if node.is_immediate() => return true,
             _ if node.spends_iterations || self.narrows_a_matmul(node) => false,
             Kind::Reshape | Kind::Strided(_) => true,
+            _ if node.decodes.is_some() && has_few_places(uses) => true,
             Kind::DynamicSlice => duplicated < 8,
+            Kind::Gather { slice_sizes, .. } if is_matrix(slice_sizes) && uses.iter().all(|it| self.multiplies(it)) => {
+                duplicated < 8
+            }
             Kind::Elementwise(_) | Kind::Pad(_) | Kind::Gather { .. } if once => true,
             Kind::Elementwise(_) if self.is_cheaper_again(id, uses) => true,
             Kind::Pad(_) => self.fuses_choices && uses.len() == 1 && duplicated < 3,
             Kind::Concatenate { .. } => once && !is_written_in_pieces(node),
             Kind::Elementwise(_) if self.is_light[id.0] => {
-                cost(node) <= 1 && duplicated < 12 && !self.is_tiled_mask(id, uses)
+                node.cost() <= 1 && duplicated < 12 && !self.is_tiled_mask(id, uses)
             }
             Kind::Elementwise(Op::Convert(element)) => {
                 element.bytes() >= self.graph[node.operands[0]].ty.element.bytes() && duplicated < 4
             }
             Kind::Elementwise(_) => {
                 let heavy = node.operands.iter().filter(|operand| !self.is_light[operand.0]).count();
-                cost(node) <= 1 && heavy <= 1 && duplicated < 3 && uses.iter().all(|used| used.reuse != Reuse::Tiled)
+                node.cost() <= 1 && heavy <= 1 && duplicated < 3 && uses.iter().all(|used| used.reuse != Reuse::Tiled)
             }
             _ => false,
         };
         let suits = |used: &Use| !self.delays_a_read(node, used.root) && !self.reads_what_it_replaces(id, used.root);
         pays && uses.iter().all(|used| self.has_room(id, used) && suits(used))
+    }
+
+    /// Whether a use is by a dot.
+    fn multiplies(&self, used: &Use) -> bool {
+        matches!(self.graph[self.roots[used.root].node].origin.op, Op::Dot(_))
     }
 
     /// Whether an expanded node costs less to compute at each use than to store.
@@ -247,7 +258,7 @@ impl<'g> Finder<'g> {
             if next == update.operands[0] {
                 return true;
             }
-            let is_inlined = self.graph[next].is_view() || cost(&self.graph[next]) > 0;
+            let is_inlined = self.graph[next].is_view() || self.graph[next].cost() > 0;
             if next > update.operands[0] && is_inlined && seen.insert(next) {
                 pending.extend(&self.graph[next].operands);
             }
@@ -267,13 +278,14 @@ impl<'g> Finder<'g> {
     }
 
     fn has_room(&self, id: NodeId, &Use { root, depth, .. }: &Use) -> bool {
-        if cost(&self.graph[id]) == 0 {
+        if self.graph[id].cost() == 0 {
             return depth < MAX_DEPTH.1;
         }
         let viewed = self.graph[id].operands.iter().filter_map(|operand| self.viewed[operand.0]);
         let added = viewed.filter(|source| !self.sources[root].contains(source)).count();
         depth < MAX_DEPTH.0
             && self.roots[root].cost < MAX_COST
+            && (self.graph[id].decodes.is_none() || self.roots[root].inlined.len() < 2 * MAX_COST)
             && (added <= 1 || self.sources[root].len() + added - 1 <= self.max_sources)
     }
 
@@ -302,6 +314,18 @@ fn distinct(uses: Vec<Use>) -> Vec<Use> {
         }
     }
     distinct
+}
+
+/// Whether no root reads a node at many places, as a stencil would.
+fn has_few_places(uses: &[Use]) -> bool {
+    let mut places = HashMap::<usize, usize>::new();
+    uses.iter().for_each(|used| *places.entry(used.root).or_default() += 1);
+    places.into_values().all(|count| count <= MAX_DECODED_PLACES)
+}
+
+/// Whether a gather's slices are whole matrices, as the weights of experts are. It then reads as a view does.
+fn is_matrix(sizes: &[Dim]) -> bool {
+    sizes.iter().filter(|size| Dim::from(MIN_GATHERED_SIDE).at_most(*size)).count() >= 2
 }
 
 pub fn is_written_in_pieces(node: &Node) -> bool {
@@ -355,23 +379,4 @@ fn trailing_repeats(strides: &[Stride], from: &[Dim], to: &[Dim]) -> Option<Dim>
         }
     }
     Some(axes.map(|axis| &to[axis]).product())
-}
-
-/// About how many instructions one element of a node takes.
-fn cost(node: &Node) -> usize {
-    use {BinaryOp as B, UnaryOp as U};
-    match &node.kind {
-        _ if node.spends_iterations => LOOPING_COST,
-        Kind::Elementwise(Op::Unary(op)) => match op {
-            U::Abs | U::Negate | U::Not | U::Floor | U::Ceil | U::IsFinite | U::Real | U::Imag => 1,
-            U::Sign | U::Clz | U::Popcount | U::RoundAfz | U::RoundEven | U::Sqrt | U::Rsqrt => 4,
-            U::Exp | U::Exp2 | U::Log | U::Log2 | U::Tanh | U::Logistic | U::Erf | U::Expm1 | U::Log1p => 20,
-            _ => 60,
-        },
-        Kind::Elementwise(Op::Binary(B::Power | B::Atan2 | B::Remainder)) => 60,
-        Kind::Elementwise(Op::Binary(B::Divide) | Op::ReducePrecision { .. }) => 4,
-        Kind::Elementwise(_) | Kind::Reduce(_) | Kind::DynamicSlice => 1,
-        Kind::Pad(_) | Kind::Concatenate { .. } | Kind::Gather { .. } => 6,
-        _ => 0,
-    }
 }

@@ -138,7 +138,10 @@ impl<'m> Importer<'m> {
             Op::Concatenate { axis } => Kind::Concatenate { axis: *axis },
             Op::DynamicSlice { .. } => Kind::DynamicSlice,
             Op::DynamicUpdateSlice => Kind::Update,
-            Op::Gather { indexing, slice_sizes } => Kind::Gather { indexing, slice_sizes },
+            Op::Gather { indexing, slice_sizes } => {
+                self.graph.decoding(operands[0]).inspect(|decoding| self.fuse_decoding(decoding, true));
+                Kind::Gather { indexing, slice_sizes }
+            }
             Op::Dot(dot) => return self.dot(dot, operands[0], operands[1], ty),
             Op::Convolution(convolution) => return self.convolution(convolution, operands[0], operands[1], ty),
             _ => return Err(unsupported()),
@@ -149,7 +152,16 @@ impl<'m> Importer<'m> {
     pub(super) fn add(&mut self, kind: Kind<'m>, operands: impl Into<Vec<NodeId>>, ty: TensorType) -> NodeId {
         let loops = matches!(&kind, Kind::Elementwise(op) if math::loop_iterations(op, ty.element, self.target) > 0);
         let spends_iterations = loops && self.target.quirks.max_loop_iterations.is_some();
-        let mut node = Node { kind, operands: operands.into(), ty, origin: self.origin, spends_iterations, seed: 0 };
+        let mut node = Node {
+            kind,
+            operands: operands.into(),
+            ty,
+            origin: self.origin,
+            spends_iterations,
+            decodes: None,
+            decoded_factor: None,
+            seed: 0,
+        };
         node.seed = match node.is_view() || node.is_immediate() || matches!(node.kind, Kind::Elementwise(_)) {
             true => node.operands.iter().map(|&operand| self.graph[operand].seed).max().unwrap_or(0),
             false => crate::guess::large(&node.ty.count()),

@@ -5,7 +5,7 @@ use vulkhlo_core::{Dim, Result};
 
 use super::reduce::{Reduction, accumulator};
 use super::views::{other_axes, select, unpadded, window_padding};
-use super::{Importer, Kind, NodeId, Reducer, Stride};
+use super::{Codes, Importer, Kind, NodeId, Reducer, Stride};
 
 /// Which axes of a matmul's result come from both operands, from the first and from the second.
 #[derive(Clone, Debug)]
@@ -16,6 +16,8 @@ pub struct Matmul {
     pub summed: Vec<Dim>,
     /// For each operand, the narrowest type that it is known to fit. Its node has the accumulator's.
     pub operands: [Element; 2],
+    /// For each operand that is decoded from narrower data, how that is stored.
+    pub decoded: [Option<Codes>; 2],
     pub form: Form,
 }
 
@@ -139,7 +141,9 @@ impl Importer<'_> {
         let size = |axes: &[usize]| select(&ty.dims, axes).iter().product::<Dim>();
         let (mn, k) = (free.each_ref().map(|axes| size(axes)), summed.iter().product());
         let sizes = Sizes { mn, k, has_minor_batch_axis };
-        let (form, operands) = (self.policy.matmul_form(&sizes), operands.map(|it| self.convert(it, element)));
+        let form = self.policy.matmul_form(&sizes);
+        let [(left, left_codes), (right, right_codes)] = [0, 1].map(|side| self.factor(operands, side, ty, form));
+        let operands = [left, right].map(|it| self.convert(it, element));
 
         let sum = if form == Form::Reduction {
             let dims = [&ty.dims[..], &summed].concat();
@@ -151,14 +155,37 @@ impl Importer<'_> {
             let zero = self.constant(Tensor::zeros(element, Vec::new())?);
             let reduction =
                 Reduction { reducer: Reducer::Monoid(BinaryOp::Add), inputs: vec![terms], inits: vec![zero] };
-            self.reduce(reduction, ty.rank(), has_minor_free_axis)?[0]
+            let sum = self.reduce(reduction, ty.rank(), has_minor_free_axis)?[0];
+            let decoded = [left_codes, right_codes].iter().rposition(Option::is_some);
+            for node in &mut self.graph.nodes[terms.0..] {
+                node.decoded_factor = decoded.filter(|_| matches!(node.kind, Kind::Reduce(_)));
+            }
+            sum
         } else {
             let flat = [0, 1]
                 .map(|side| self.reshape(operands[side], &[size(&batch), sizes.mn[side].clone(), sizes.k.clone()]));
-            let matmul = Matmul { batch, free, summed, operands: operands.map(|it| self.narrowest(it)), form };
+            let (operands, decoded) = (operands.map(|it| self.narrowest(it)), [left_codes, right_codes]);
+            let matmul = Matmul { batch, free, summed, operands, decoded, form };
             self.add(Kind::Matmul(matmul), flat, ty.with_element(element))
         };
         Ok(self.convert(sum, ty.element))
+    }
+
+    /// One operand of a matmul, and its codes if it is decoded there.
+    fn factor(&mut self, operands: [NodeId; 2], side: usize, ty: &TensorType, form: Form) -> (NodeId, Option<Codes>) {
+        let (mut operand, element) = (operands[side], self.element(operands[side]));
+        // A convolution reads each element of its input many times.
+        let is_windows = side == 0 && matches!(self.origin.op, Op::Convolution(_));
+        if is_windows || self.graph.decoding(operand).is_none() {
+            return (operand, None);
+        }
+        // Rounding the terms does no more to the sum than its own rounding does.
+        if element == ty.element && element.is_float() && element.bits() == 16 && form != Form::Tiled {
+            operand = self.unrounded(operand);
+        }
+        let (decoding, in_user) = (self.graph.decoding(operand), form != Form::Tiled || self.policy.decodes_in_tiles());
+        decoding.iter().for_each(|decoding| self.fuse_decoding(decoding, in_user));
+        (operand, decoding.filter(|_| in_user).map(|decoding| decoding.codes))
     }
 
     /// The type that a value had before any conversions that lose nothing.

@@ -5,6 +5,8 @@
 
 pub mod attention;
 mod control;
+mod cost;
+mod decoding;
 mod import;
 pub mod library;
 mod matmul;
@@ -19,6 +21,8 @@ use vulkhlo_core::ir::{BinaryOp, CompId, Indexing, Instr, Op, PadAxis, Tensor, T
 
 use crate::guess::large;
 pub use control::{Loop, Switch, Trips};
+pub use cost::LOOPING_COST;
+pub use decoding::{Codes, Decodes};
 pub use import::Importer;
 pub use matmul::{Form, Matmul, Sizes, holds};
 pub use reduce::{accumulator, identity, monoid};
@@ -31,6 +35,9 @@ pub trait Policy {
     fn split_reduction(&self, rows: &Dim, length: &Dim, is_strided: bool) -> Option<(Dim, Dim)>;
 
     fn matmul_form(&self, sizes: &Sizes) -> Form;
+
+    /// Whether a matmul's tiles have time to decode an operand. If not, it is decoded just before.
+    fn decodes_in_tiles(&self) -> bool;
 
     /// Whether attention with this many scores computes them in tiles.
     fn fuses_attention(&self, scores: &Dim) -> bool;
@@ -58,6 +65,10 @@ pub struct Node<'m> {
     pub origin: &'m Instr,
     /// Whether it is computed with a loop, on a driver that limits iterations.
     pub spends_iterations: bool,
+    /// Its part in decoding an operand, if it is to be computed inside its users.
+    pub decodes: Option<Decodes>,
+    /// For a dot that is a reduction of products, the factor that is decoded.
+    pub decoded_factor: Option<usize>,
     /// The most elements of any tensor that views and elementwise ops make it from, or else its own.
     seed: i64,
 }

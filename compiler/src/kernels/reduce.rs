@@ -10,7 +10,7 @@ use crate::codegen::{Context, Cursor, Emitter, Fused, Grid, Values, Walk, workgr
 use crate::graph::{Kind, NodeId, Reducer, identity};
 use crate::schedule::{Defaults, Reduce};
 use crate::shader::math;
-use crate::shader::{Val, Var};
+use crate::shader::{Val, Var, scaled_dot};
 
 /// A row, or one for each invocation, and what is known of it so far.
 struct Row<'k> {
@@ -75,21 +75,29 @@ impl<'k> Rows<'_, 'k> {
 
         self.columns.each(cx, |columns| {
             let mut next: Vec<Vec<_>> = sums.iter().map(|sums| sums.iter().map(|vars| read(vars)).collect()).collect();
+            // For each reduction and row, the factors of a GEMV's terms that are yet to be added.
+            let mut factors = vec![vec![Vec::new(); rows.len()]; reductions.len()];
             for (column_number, column) in columns.iter().enumerate() {
                 for (row_number, row) in rows.iter().enumerate() {
                     let (values, at) = (
                         Values::new(cx, self.fused, &row.known).in_vectors_of(self.columns.vector),
                         self.element(row, column),
                     );
-                    for (reduction, next) in reductions.iter().zip(&mut next) {
+                    for ((reduction, next), factors) in reductions.iter().zip(&mut next).zip(&mut factors) {
                         let terms: Vec<_> =
                             reduction.inputs().iter().map(|&it| values.at_offset(it, &at.index, at.reach)).collect();
-                        reduction.add(
-                            &mut next[row_number * partials + column_number % partials],
-                            &terms,
-                            column.valid,
-                        );
+                        let sums = &mut next[row_number * partials + column_number % partials];
+                        match reduction.decoded_factors(terms[0]).filter(|_| column.valid.as_u32() == Some(1)) {
+                            Some(pair) => factors[row_number].push(pair),
+                            None => reduction.add(sums, &terms, column.valid),
+                        }
                     }
+                }
+            }
+            for (next, factors) in next.iter_mut().zip(factors) {
+                for (sums, pairs) in next.chunks_mut(partials).zip(factors) {
+                    let (inputs, weights): (Vec<_>, Vec<_>) = pairs.into_iter().map(<(_, _)>::from).unzip();
+                    sums[0][0] = scaled_dot(&inputs, &weights, sums[0][0]);
                 }
             }
             sums.iter()
@@ -139,6 +147,12 @@ impl<'k> Reduction<'_, '_, 'k> {
     fn inputs(&self) -> &[NodeId] {
         let operands = &self.rows.fused.graph[self.node].operands;
         &operands[..operands.len() / 2]
+    }
+
+    /// If it is a GEMV with decoded weights: the input and the weight that a term is the product of.
+    fn decoded_factors(&self, term: Val<'k>) -> Option<[Val<'k>; 2]> {
+        let matrix = self.rows.fused.graph[self.node].decoded_factor?;
+        term.factors().map(|factors| [factors[1 - matrix], factors[matrix]])
     }
 
     fn inits(&self) -> Vec<Val<'k>> {

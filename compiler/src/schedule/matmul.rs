@@ -85,6 +85,8 @@ pub struct Gemv {
     pub vector: [u32; 2],
     /// How many such vectors along K one iteration takes.
     pub unroll: u32,
+    /// The type of both operands, if four neighbours along K are one integer dot product.
+    pub dots: Option<Element>,
 }
 
 /// A tile of accumulators in a CPU's SIMD registers.
@@ -125,9 +127,10 @@ impl fmt::Display for Matmul {
 
 impl fmt::Display for Gemv {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { matrix, k_major, invocations: [across, along], vector: [n, k], unroll } = self;
+        let Self { matrix, k_major, invocations: [across, along], vector: [n, k], unroll, dots } = self;
         let (matrix, major) = (["A", "B"][*matrix], if *k_major { "K" } else { "N" });
-        write!(f, "{matrix} {major}-major, {across}x{along} invocations of {n}x{k}, unrolled {unroll}")
+        write!(f, "{matrix} {major}-major, {across}x{along} invocations of {n}x{k}, unrolled {unroll}")?;
+        dots.map_or(Ok(()), |operand| write!(f, ", dots of four {operand}"))
     }
 }
 

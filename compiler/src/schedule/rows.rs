@@ -31,6 +31,8 @@ pub struct Rows {
     /// The instructions for each element, and those that are run once a row.
     pub cost: usize,
     pub row_cost: usize,
+    /// Whether it is a GEMV with decoded weights.
+    pub decodes: bool,
     /// The outputs with a value for each element.
     pub written: usize,
     /// How many loads are gathers if the invocations lie across the rows.
@@ -60,6 +62,7 @@ impl Rows {
         let is_along =
             [along_cost < across_cost].into_iter().chain(is_close.then_some(along_cost >= across_cost)).collect();
         let row_cost = fused.group.cost() - cost;
-        Self { count, length, cost, row_cost, written: written.len(), gathers_across: across, is_along }
+        let decodes = fused.group.members.iter().any(|member| graph[member.root.node].decoded_factor.is_some());
+        Self { count, length, cost, row_cost, decodes, written: written.len(), gathers_across: across, is_along }
     }
 }

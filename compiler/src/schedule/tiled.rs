@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use vulkhlo_core::ir::Element;
+
 use crate::shader::VECTOR_BYTES;
 use crate::target::MatrixShape;
 
@@ -36,6 +38,8 @@ pub enum Arithmetic {
     },
     /// Multiply-adds of each invocation's own accumulators, which have this many bits.
     Scalar { bits: u32 },
+    /// The same with integer dot products. An element of a K tile is a word of four `operand`s along K.
+    Dots { operand: Element },
 }
 
 /// One side's K tile in shared memory, as lines of vectors.
@@ -72,7 +76,13 @@ impl Tiled {
         match self.arithmetic {
             Arithmetic::Matrices { shape, .. } => shape.operand.bits(),
             Arithmetic::Scalar { bits } => bits,
+            Arithmetic::Dots { .. } => 32,
         }
+    }
+
+    /// How much of K one element of a K tile stands for.
+    pub fn k_packed(&self) -> u32 {
+        if let Arithmetic::Dots { .. } = self.arithmetic { 4 } else { 1 }
     }
 
     /// The words in a vector of shared memory. Each line of a fragment must be whole vectors.
@@ -91,7 +101,9 @@ impl Tiled {
         let (k_major, pad_every) = match self.arithmetic {
             Arithmetic::Matrices { transposes, .. } => (self.k_major[side] || transposes, Some(1)),
             // An invocation reads as many neighbouring lines as a vector has elements.
-            Arithmetic::Scalar { .. } => (self.k_major[side], self.k_major[side].then(|| self.vector_width())),
+            Arithmetic::Scalar { .. } | Arithmetic::Dots { .. } => {
+                (self.k_major[side], self.k_major[side].then(|| self.vector_width()))
+            }
         };
         let (lines, length) = if k_major { (self.tile[side], self.k_tile) } else { (self.k_tile, self.tile[side]) };
         SharedTile { k_major, lines, width: length / self.vector_width(), pad_every }
@@ -132,6 +144,9 @@ impl fmt::Display for Tiled {
                     "tile {m}x{n}x{k_tile} on {rows}x{columns}x{k} {operand} matrices, {down}x{across} subgroups of {lanes}"
                 )?;
                 f.write_str(if *transposes { ", transposing" } else { "" })
+            }
+            Arithmetic::Dots { operand } => {
+                write!(f, "tile {m}x{n}x{k_tile} on dots of four {operand}, {down}x{across} invocations")
             }
             Arithmetic::Scalar { bits } => {
                 write!(f, "tile {m}x{n}x{k_tile} on {bits}-bit scalars, {down}x{across} invocations")

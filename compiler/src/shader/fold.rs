@@ -47,6 +47,7 @@ fn evaluate_integer(op: Binary, a: i128, b: i128) -> Option<i128> {
         Binary::Sub => a - b,
         Binary::Mul => a.wrapping_mul(b),
         Binary::MulHigh => (a * b) >> 32,
+        Binary::Dot => return None,
         Binary::Div => a.checked_div(b)?,
         Binary::Rem => a.checked_rem(b)?,
         Binary::Min => a.min(b),

@@ -34,6 +34,15 @@ impl Kernel {
         self.insts.iter().any(|inst| matches!(inst.ty, Ty::Matrix(_)))
     }
 
+    pub fn has_integer_dots(&self) -> bool {
+        self.insts.iter().any(|inst| inst.code == Code::Binary(Binary::Dot))
+    }
+
+    /// Whether it has the device's own conversions of `f16`.
+    pub fn converts_halves(&self) -> bool {
+        self.insts.iter().any(|inst| matches!(inst.code, Code::Unary(Unary::WidenHalf | Unary::NarrowToHalf)))
+    }
+
     /// How many sizes it takes as push constants.
     pub fn sizes(&self) -> u32 {
         self.sizes
@@ -269,6 +278,8 @@ pub enum Binary {
     Mul,
     /// The high word of a product of `U32`s.
     MulHigh,
+    /// The sum of the products of two words' bytes, which are signed if the words are.
+    Dot,
     Div,
     /// Of unsigned integers only: Vulkan leaves the remainder of negative ones undefined.
     Rem,

@@ -8,6 +8,7 @@
 
 mod addressed;
 mod builder;
+mod codes;
 mod control;
 mod finish;
 mod fold;
@@ -29,6 +30,7 @@ mod vector;
 mod wide;
 
 pub use builder::Builder;
+pub use codes::scaled_dot;
 pub use control::{Array, Var};
 pub use ir::{AtomicOp, GroupOp, Kernel, SlotUse};
 pub use matrix::MatrixMemory;

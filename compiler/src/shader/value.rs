@@ -105,6 +105,7 @@ impl<'k> Val<'k> {
             Binary::And | Binary::Or | Binary::Xor => !self.ty.is_float(),
             Binary::Shl | Binary::Shr | Binary::Rem => self.ty.is_integer(),
             Binary::MulHigh => self.ty == Ty::U32,
+            Binary::Dot => matches!(self.ty, Ty::U32 | Ty::I32),
             _ => self.ty != Ty::Bool,
         };
         assert!(takes_type, "{op:?} of {:?}", self.ty);

@@ -45,6 +45,7 @@ fn desktop() -> Caps {
         float64: true,
         storage8: true,
         storage16: true,
+        integer_dots: true,
         float16_controls: FloatControls { preserve_subnormals: true, ..controls },
         float32_controls: controls,
         float64_controls: controls,
@@ -87,6 +88,7 @@ fn intel() -> Target {
 pub(super) fn apple() -> Target {
     let caps = Caps { cores: 40, shared_bytes: 32 << 10, max_buffers: 31, float64: false, staging: false, ..desktop() };
     let mut apple = target("Apple M3 Max (MoltenVK)", Family::Apple, caps);
+    apple.caps.integer_dots = false;
     apple.quirks.slow_no_contraction = true;
     apple
 }

@@ -62,6 +62,7 @@ impl Target {
             float64: own.float64 && limits.float64,
             storage8: own.storage8 && limits.storage8,
             storage16: own.storage16 && limits.storage16,
+            integer_dots: own.integer_dots && limits.integer_dots,
             staging: own.staging || limits.staging,
             ..own
         };

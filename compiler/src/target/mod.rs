@@ -64,6 +64,8 @@ pub struct Caps {
     pub storage8: bool,
     /// `storageBuffer16BitAccess`.
     pub storage16: bool,
+    /// `shaderIntegerDotProduct`, where that is fast on four bytes.
+    pub integer_dots: bool,
     /// On a CPU, how many SIMD registers a tile of accumulators has to fit in.
     pub vector_registers: u32,
     /// None are set without `shaderFloat16`.
@@ -149,6 +151,7 @@ impl Caps {
             float64: false,
             storage8: false,
             storage16: false,
+            integer_dots: false,
             vector_registers: 32,
             float16_controls: FloatControls::default(),
             float32_controls: FloatControls::default(),

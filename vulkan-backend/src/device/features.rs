@@ -15,6 +15,8 @@ pub enum Feature {
     Pointers,
     /// The device's own conversions to and from `f16`.
     Float16,
+    /// Matmuls of 8-bit integers by dot products of four, `shaderIntegerDotProduct`.
+    IntegerDot,
     /// Staged transfers on a queue of their own, beside the work that computes. It needs timeline semaphores.
     TransferQueue,
     /// One semaphore that counts a queue's submissions, in place of a fence for each.
@@ -22,10 +24,11 @@ pub enum Feature {
 }
 
 impl Feature {
-    const NAMES: [(Self, &str); 5] = [
+    const NAMES: [(Self, &str); 6] = [
         (Self::CooperativeMatrix, "cooperative-matrix"),
         (Self::Pointers, "pointers"),
         (Self::Float16, "float16"),
+        (Self::IntegerDot, "integer-dot"),
         (Self::TransferQueue, "transfer-queue"),
         (Self::TimelineSemaphores, "timeline-semaphores"),
     ];
@@ -35,6 +38,7 @@ impl Feature {
             Self::CooperativeMatrix => target.caps.cooperative_matrices.clear(),
             Self::Pointers => (target.caps.buffer_addresses, target.quirks.addressed_loads) = (false, false),
             Self::Float16 => target.caps.float16_controls = Default::default(),
+            Self::IntegerDot => target.caps.integer_dots = false,
             Self::TransferQueue | Self::TimelineSemaphores => {}
         }
         target

@@ -86,8 +86,8 @@ pub struct Device(Arc<Shared>);
 struct Shared {
     info: DeviceInfo,
     target: Target,
-    /// What programs are compiled for instead, once the probe of pointers or the later one of matrices has failed.
-    fallbacks: [OnceLock<Target>; 2],
+    /// What programs are compiled for instead, after each of the four probes that has failed.
+    fallbacks: [OnceLock<Target>; 4],
     pointers_are_checked: AtomicBool,
     /// What it was opened with.
     origin: (usize, DeviceOptions),
@@ -267,9 +267,11 @@ impl Device {
 
     /// Compiles without a feature that has a probe from now on. Says whether that is news.
     pub(crate) fn fall_back(&self, feature: Feature) -> bool {
-        self.0.fallbacks[usize::from(feature != Feature::Pointers)]
-            .set(feature.turned_off(self.target().clone()))
-            .is_ok()
+        // Each builds on those before it, so a thread that finds its place taken starts over at the next.
+        self.0.fallbacks.iter().any(|place| {
+            let without = feature.turned_off(self.target().clone());
+            without != *self.target() && place.set(without).is_ok()
+        })
     }
 
     pub(crate) fn pointers_are_checked(&self) -> &AtomicBool {

@@ -278,8 +278,12 @@ impl Device {
         if let Some(budget) = self.tune_budget() {
             self.tune(module, &SymbolValues::default(), budget)?;
         }
-        let plan = self.unprobed_plan(module)?;
-        if self.vouches_for(module, &plan)? { Ok(plan) } else { self.unprobed_plan(module) }
+        loop {
+            let plan = self.unprobed_plan(module)?;
+            if self.vouches_for(module, &plan)? {
+                return Ok(plan);
+            }
+        }
     }
 }
 

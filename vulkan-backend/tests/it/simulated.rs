@@ -9,11 +9,13 @@ use vulkhlo_compiler::target::MatrixShape;
 use vulkhlo_compiler::{Advisor, Schedule, Site, lower_advised};
 use vulkhlo_core::interpreter;
 use vulkhlo_simulator::{Options, Outcome};
-use vulkhlo_vulkan::{Alone, Element, Error, Module, Plan, Result, SymbolValues, Target, Tensor, dump_spirv, lower};
+use vulkhlo_vulkan::{
+    Alone, Element, Error, ForcedProfile, Module, Plan, Result, SymbolValues, Target, Tensor, dump_spirv, lower,
+};
 
 use crate::compare::{difference, exact, parts};
 use crate::kernels::matmuls::{Case, cases};
-use crate::kernels::{parse, small_numbers};
+use crate::kernels::{check_at, open, parse, small_numbers};
 use crate::random_programs::setting;
 
 pub fn targets() -> [Target; 5] {
@@ -96,6 +98,34 @@ fn matmuls_and_convolutions_agree_with_the_interpreter() {
     ];
     for path in paths {
         assert!(schedules.iter().any(|schedule| schedule.contains(path)), "no {path} among {schedules:#?}");
+    }
+}
+
+#[test]
+fn bytes_are_multiplied_four_at_a_time_where_there_are_no_matrices() {
+    let mut target = Target::built_in("amd").unwrap();
+    target.caps.cooperative_matrices.clear();
+    let case = |(ty, [m, n, k], [left, right]): (&str, [usize; 3], [usize; 2])| {
+        let dims = |free, axis| if axis == 0 { [k, free] } else { [free, k] };
+        let module = parse(&format!(
+            "main {{ a = {ty}{:?} parameter(0)  b = {ty}{:?} parameter(1)
+             r = s32[{m},{n}] dot(a, b), lhs_contracting_dims={{{left}}}, rhs_contracting_dims={{{right}}} }}",
+            dims(m, left),
+            dims(n, right)
+        ));
+        Case { module, sizes: vec![0] }
+    };
+    for shape in [
+        ("s8", [64, 64, 128], [1, 1]),
+        ("s8", [37, 50, 71], [1, 0]),
+        ("u8", [40, 33, 130], [0, 1]),
+        ("s8", [1, 300, 512], [1, 1]),
+        ("u8", [3, 90, 1023], [1, 1]),
+    ] {
+        let schedules = sweep(std::slice::from_ref(&target), [case(shape), case(shape)].into_iter());
+        assert!(schedules.iter().any(|it| it.contains(&format!("dots of four {}", shape.0))), "{schedules:#?}");
+        let without_matrices = open(Some(ForcedProfile::Discrete), Some(|it| it.caps.cooperative_matrices.clear()));
+        check_at(&[&without_matrices], &case(shape).module, &[0]);
     }
 }
 

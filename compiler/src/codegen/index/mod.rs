@@ -287,6 +287,31 @@ impl<'k> Indices<'k> {
             None => Spread::Scattered,
         }
     }
+
+    /// The part of an index that is the same in the whole workgroup, and what each invocation adds, if that is constant.
+    pub fn by_invocation(&self, index: &Index) -> Option<(Index, Vec<i32>)> {
+        let (terms, own) = index.terms.iter().cloned().partition(|term| self.get(term.0).is_uniform);
+        let own = Index { terms: own, constant: Dim::ZERO };
+        let added =
+            |invocation: u32| i32::try_from(self.at_invocation(&own, invocation)?).ok().filter(|it| *it < 1 << 24);
+        let added = (0..self.k.workgroup_size()).map(added).collect::<Option<_>>()?;
+        Some((Index { terms, constant: index.constant.clone() }, added))
+    }
+
+    /// The value of an index that depends only on the invocation, unless it is negative.
+    fn at_invocation(&self, index: &Index, invocation: u32) -> Option<i64> {
+        let of = |inner: &Index| self.at_invocation(inner, invocation);
+        let sum = index.terms.iter().try_fold(index.constant.as_constant()?, |sum, (atom, factor)| {
+            let value = match self.get(*atom).source {
+                Source::Invocation => invocation.into(),
+                Source::Quotient(dividend, divisor) => of(&dividend)? / divisor.as_constant()?,
+                Source::Remainder(dividend, divisor) => of(&dividend)? % divisor.as_constant()?,
+                Source::Bounded(_) | Source::Value(_) => return None,
+            };
+            sum.checked_add(value.checked_mul(factor.as_constant()?)?)
+        });
+        sum.filter(|sum| *sum >= 0)
+    }
 }
 
 /// A factor other than 1 of both sizes, and the rest of `divisor`.

@@ -8,8 +8,10 @@ use super::Matmul;
 use crate::codegen::{Context, Cursor, Emitter, Grid, Index, Values, for_each};
 use crate::kernels::tile::{self, multiply_add};
 use crate::schedule::Gemv;
-use crate::shader::{Ty, Var};
+use crate::shader::{Ty, Val, Var, scaled_dot};
 
+/// The neighbours along K whose products are summed before a scale that they share is applied.
+const SCALED_AT_ONCE: usize = 16;
 /// The sums of other invocations that one iteration adds.
 const ADDED_AT_ONCE: u32 = 8;
 
@@ -46,7 +48,8 @@ pub fn emit(emitter: &mut Emitter, matmul: &Matmul, schedule: &Gemv) -> Result<(
 impl<'k> Columns<'_, 'k> {
     fn sum(&self) {
         let (cx, matmul) = (self.cx, self.matmul);
-        let Gemv { matrix, k_major, invocations: [across, along], vector: [width, length], unroll } = *self.schedule;
+        let Gemv { matrix, k_major, invocations: [across, along], vector: [width, length], unroll, .. } =
+            *self.schedule;
         let columns = Cursor::vector(cx, &(&self.block * across + &self.position[0]), width, &matmul.mn[matrix]);
         let steps = matmul.k.ceil_div(along * length * unroll);
         let (first, end) = matmul.share(cx, &self.split, &steps);
@@ -55,18 +58,37 @@ impl<'k> Columns<'_, 'k> {
             let vector = |it: u32| Cursor::vector(cx, &(&step.plus(it) * along + &self.position[1]), length, &matmul.k);
             let values = |neighbours| Values::new(cx, matmul.fused, &[]).in_vectors_of(neighbours);
             let (of_matrix, of_rows) = (values(if k_major { length } else { width }), values(length));
-            for k in (0..unroll).flat_map(vector) {
-                let element = |values, operand: usize, free| {
-                    k.valid.select(tile::element(values, matmul.operands[operand], &self.batch, [free, &k]), 0)
-                };
-                let factors: Vec<_> = columns.iter().map(|column| element(&of_matrix, matrix, column)).collect();
-                let rows: Vec<_> = (0..self.sums.len()).map(|row| Cursor::inside(cx, row.into())).collect();
-                for (row, sums) in rows.iter().zip(&self.sums) {
-                    let own = element(&of_rows, 1 - matrix, row);
-                    sums.iter().zip(&factors).for_each(|(sum, &factor)| sum.set(multiply_add(own, factor, sum.get())));
-                }
+            for ks in (0..unroll).map(vector) {
+                ks.chunks(SCALED_AT_ONCE).for_each(|ks| self.add(&columns, ks, [&of_matrix, &of_rows]));
             }
         });
+    }
+
+    /// Adds the products at some neighbours along K.
+    fn add(&self, columns: &[Cursor<'k>], ks: &[Cursor<'k>], [of_matrix, of_rows]: [&Values<'_, 'k>; 2]) {
+        let (cx, matmul, matrix) = (self.cx, self.matmul, self.schedule.matrix);
+        let line = |values, operand: usize, free: &Cursor<'k>| -> Vec<_> {
+            ks.iter().map(|k| tile::element(values, matmul.operands[operand], &self.batch, [free, k])).collect()
+        };
+        let masked = |line: &[Val<'k>]| Vec::from_iter(line.iter().zip(ks).map(|(&it, k)| k.valid.select(it, 0)));
+        let dot = |a: &[Val<'k>], b: &[Val<'k>], sum: Val<'k>| match self.schedule.dots {
+            Some(bytes) => (a.chunks(4).zip(b.chunks(4)))
+                .fold(sum, |sum, (a, b)| sum.plus_dot(bytes, tile::bytes(a), tile::bytes(b))),
+            None => a.iter().zip(b).fold(sum, |sum, (&a, &b)| multiply_add(a, b, sum)),
+        };
+        let may_scale = matmul.axes.decoded[matrix].is_some()
+            && matmul.element.is_float()
+            && ks.iter().all(|k| k.valid == ks[0].valid);
+        let columns: Vec<_> = columns.iter().map(|column| line(of_matrix, matrix, column)).collect();
+        for (row, sums) in self.sums.iter().enumerate() {
+            let own = line(of_rows, 1 - matrix, &Cursor::inside(cx, row.into()));
+            for (sum, factors) in sums.iter().zip(&columns) {
+                sum.set(match may_scale {
+                    true => ks[0].valid.select(scaled_dot(&own, factors, sum.get()), sum.get()),
+                    false => dot(&masked(&own), &masked(factors), sum.get()),
+                });
+            }
+        }
     }
 
     /// Each invocation along K writes a line of sums, and one invocation for each result adds a column of those.

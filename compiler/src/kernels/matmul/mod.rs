@@ -12,7 +12,7 @@ use vulkhlo_core::{Dim, Result};
 
 use super::{map, tile};
 use crate::codegen::{Context, Cursor, Emitter, Grid, Index, Stored, Values, for_each, store};
-use crate::fusion::LOOPING_COST;
+use crate::graph::LOOPING_COST;
 use crate::schedule::{self, MatmulKernel, Problem, SplitK};
 use crate::shader::{Ty, Val, math};
 

@@ -76,6 +76,14 @@ pub fn element<'k>(values: &Values<'_, 'k>, operand: NodeId, batch: &Index, [fre
     values.at(operand, vec![batch.clone(), free.index.clone(), k.index.clone()], free.reach.max(k.reach))
 }
 
+/// The word of four integers that fit a byte each. Bytes that were loaded as one word never leave it.
+pub fn bytes<'k>(values: &[Val<'k>]) -> Val<'k> {
+    let k = values[0].builder();
+    let byte =
+        |&value: &Val<'k>| math::to_bits(k, if value.ty().is_signed() { Element::S8 } else { Element::U8 }, value);
+    k.pack(8, &values.iter().map(byte).collect::<Vec<_>>())[0]
+}
+
 /// The element of a result with these sizes, given which of its axes a batch, a row and a column count through.
 pub fn place<'k>(
     cx: &Context<'k>,
@@ -110,7 +118,7 @@ impl<'k> Tile<'_, 'k> {
     pub fn accumulators(&self) -> Box<dyn Accumulators<'k> + '_> {
         match self.schedule.arithmetic {
             Arithmetic::Matrices { shape, .. } => Box::new(matrices::Fragments::new(self, shape)),
-            Arithmetic::Scalar { .. } => Box::new(scalar::Registers::new(self)),
+            Arithmetic::Scalar { .. } | Arithmetic::Dots { .. } => Box::new(scalar::Registers::new(self)),
         }
     }
 
@@ -120,7 +128,7 @@ impl<'k> Tile<'_, 'k> {
 
     /// How many K tiles there are.
     pub fn k_tiles(&self) -> Dim {
-        self.extent(1, 2).ceil_div(self.schedule.k_tile)
+        self.extent(1, 2).ceil_div(self.schedule.k_tile * self.schedule.k_packed())
     }
 
     /// Adds the products of the K tiles from `first` to `end`. No invocation may still be reading the stages.
@@ -202,23 +210,27 @@ impl<'k> Tile<'_, 'k> {
     fn fetch_piece(&self, piece: &Piece<'k>, tile: &Index) -> Vec<Val<'k>> {
         let (cx, schedule, side) = (self.cx, self.schedule, piece.side);
         let (k_major, width) = (schedule.shared_tile(side).k_major, schedule.vector_width());
+        let packed = schedule.k_packed();
         let along_k = |number: &Index, width| {
-            Cursor::vector(cx, &(tile * (schedule.k_tile / width) + number), width, self.extent(side, 2))
+            Cursor::vector(cx, &(tile * (schedule.k_tile / width) + number), width * packed, self.extent(side, 2))
         };
-        let (lines, elements) = match k_major {
+        let (free, ks) = match k_major {
             true => (self.cursors(side, &piece.group, piece.lines), along_k(&piece.vector, width)),
-            false => (along_k(&piece.group, piece.lines), self.cursors(side, &piece.vector, width)),
+            false => (self.cursors(side, &piece.vector, width), along_k(&piece.group, piece.lines)),
         };
-        let neighbours = if k_major == schedule.k_major[side] { width } else { piece.lines };
-        let values = Values::new(cx, self.fused, &[]).in_vectors_of(neighbours);
-        let bits = |[free, k]: [&Cursor<'k>; 2]| {
-            k.valid.select(self.to_shared(element(&values, self.operands[side], &self.batch, [free, k])), 0)
+        let neighbours = if schedule.k_major[side] { ks.len() } else { free.len() };
+        let values = Values::new(cx, self.fused, &[]).in_vectors_of(neighbours as u32);
+        let value = |free: &Cursor<'k>, k: &Cursor<'k>| element(&values, self.operands[side], &self.batch, [free, k]);
+        let bits = |free: &Cursor<'k>, ks: &[Cursor<'k>]| match ks {
+            [k] => k.valid.select(self.to_shared(value(free, k)), 0),
+            _ => bytes(&ks.iter().map(|k| k.valid.select(value(free, k), 0)).collect::<Vec<_>>()),
         };
-        let vector = |line| {
-            let bits: Vec<_> = elements.iter().map(|it| bits(if k_major { [line, it] } else { [it, line] })).collect();
-            cx.k.compose(&cx.k.pack(schedule.element_bits(), &bits))
-        };
-        lines.iter().map(vector).collect()
+        let vector = |bits: Vec<_>| cx.k.compose(&cx.k.pack(schedule.element_bits(), &bits));
+        let ks = ks.chunks(packed as usize);
+        match k_major {
+            true => free.iter().map(|free| vector(ks.clone().map(|ks| bits(free, ks)).collect())).collect(),
+            false => ks.map(|ks| vector(free.iter().map(|free| bits(free, ks)).collect())).collect(),
+        }
     }
 
     /// The bits that stand for an operand's element in shared memory.

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use super::{Accumulators, Sink, Tile, offset};
 use crate::codegen::{Context, Index, for_each};
-use crate::schedule::SharedTile;
+use crate::schedule::{Arithmetic, SharedTile};
 use crate::shader::{Ty, Val, Var};
 
 /// One invocation's share of a tile.
@@ -77,7 +77,11 @@ impl<'a, 'k> Registers<'a, 'k> {
         }
         for (row, k) in order {
             for (column, sum) in (0..).zip(&self.sums[row as usize]) {
-                sum.set(multiply_add(element(0, row, k), element(1, column, k), sum.get()));
+                let (a, b) = (element(0, row, k), element(1, column, k));
+                sum.set(match schedule.arithmetic {
+                    Arithmetic::Dots { operand } => sum.get().plus_dot(operand, a, b),
+                    _ => multiply_add(a, b, sum.get()),
+                });
             }
         }
     }

@@ -99,7 +99,9 @@ impl Gpu<'_> {
                 Arithmetic::Matrices { shape, lanes, .. } => {
                     (lanes, [shape.m, shape.n, shape.k], u32::MAX, MAX_FRAGMENTS * shape.m * shape.n)
                 }
-                Arithmetic::Scalar { .. } => (1, [VECTOR_WIDTH; 3], MAX_SCALAR_SIDE, u32::MAX),
+                Arithmetic::Scalar { .. } | Arithmetic::Dots { .. } => {
+                    (1, [VECTOR_WIDTH; 3], MAX_SCALAR_SIDE, u32::MAX)
+                }
             };
             let own = |[down, across]: [u32; 2]| [tile[0] / down, tile[1] / across];
             let fits = |&grid: &[u32; 2]| {

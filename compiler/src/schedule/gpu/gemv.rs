@@ -4,6 +4,7 @@ use super::Gpu;
 use super::machine::{MEMORY_LATENCY, MEMORY_RATE, SECTOR_BYTES, SHARED_RATE, resident};
 use super::matmul::{Candidate, Typical, ceil_div, powers};
 use crate::codegen::VECTOR_WIDTH;
+use crate::graph;
 use crate::guess::typical;
 use crate::schedule::{Gemv, MAX_MERGED_BYTES, Matmul, MatmulKernel, Problem};
 use crate::shader::{Ty, VECTOR_BYTES};
@@ -12,6 +13,8 @@ use crate::shader::{Ty, VECTOR_BYTES};
 pub const MAX_ROWS: i64 = 8;
 /// The most instructions in an iteration, unless the smallest step has more.
 const MAX_BODY: usize = 1500;
+/// The most neighbours that one load of the matrix serves.
+const MAX_VECTOR: u32 = 32;
 /// What counts against a smaller workgroup, since only short GEMVs of one size can share a dispatch.
 const UNUSUAL_SIZE: f64 = 1.25;
 
@@ -20,21 +23,39 @@ impl Gpu<'_> {
         let (sizes, caps) = (Typical::of(problem), &self.target.caps);
         let (rows, words) = (sizes.mn[1 - matrix] as u32, Ty::of(problem.element).bits().div_ceil(32));
         let k_major = self.is_k_major(problem.fused, problem.operands[matrix]).unwrap_or(true);
-        let [bytes, row_bytes] = [matrix, 1 - matrix].map(|operand| problem.axes.operands[operand].bytes() as u32);
+        let graph::Matmul { operands, decoded, .. } = *problem.axes;
+        let (bits, row_bytes) =
+            (decoded[matrix].map_or(operands[matrix].bits().max(8), |it| it.bits), operands[1 - matrix].bytes() as u32);
+        let decoding =
+            if decoded[matrix].is_some() { problem.fused.group.members[0].root.cost.min(8) as u32 } else { 1 };
 
-        let wide = VECTOR_BYTES / bytes;
+        // Blocks of an odd size are aligned only in pairs.
+        let loads_of = move |neighbours: u32| match decoded[matrix] {
+            Some(codes) => (neighbours * bits / 8).div_ceil(codes.load_bytes(neighbours, VECTOR_BYTES)).max(1),
+            None => 1,
+        };
+        let wide = (8 * VECTOR_BYTES / bits).min(MAX_VECTOR);
+        let wide = if loads_of(wide) > 1 && loads_of(2 * wide) == loads_of(wide) { 2 * wide } else { wide };
         let vectors = powers(1, wide).flat_map(|minor| {
             powers(1, VECTOR_WIDTH).map(move |major| if k_major { [major, minor] } else { [minor, major] })
         });
+        let dots = self.dotted(problem);
         let usual_size = self.machine.max_workgroup.min(caps.max_invocations).min(256);
         let grids = powers(32, usual_size).flat_map(|size| powers(1, size).map(move |across| [across, size / across]));
         let all = vectors.flat_map(|vector| grids.clone().map(move |invocations| (vector, invocations)));
         let all = all.flat_map(|(vector, invocations)| {
-            powers(1, 2).map(move |unroll| Gemv { matrix, k_major, invocations, vector, unroll })
+            powers(1, 2).map(move |unroll| Gemv {
+                matrix,
+                k_major,
+                invocations,
+                vector,
+                unroll,
+                dots: dots.filter(|_| vector[1] >= 4),
+            })
         });
 
         let live = move |Gemv { vector: [n, k], unroll, .. }: &Gemv| {
-            rows * n * words + (n * bytes + rows * row_bytes) * k * unroll / 4
+            rows * n * words + (n * bits * k + 8 * rows * row_bytes * k.min(&16)) * unroll / 32
         };
         let fits = |gemv: &Gemv| {
             let Gemv { invocations: [across, along], vector: [n, k], unroll, .. } = *gemv;
@@ -49,11 +70,17 @@ impl Gpu<'_> {
             let Gemv { invocations: [across, along], vector: [n, k], unroll, .. } = gemv;
             let (size, at_once) = (f64::from(across * along), resident(across * along, live(&gemv)));
             // What neighbouring invocations read in one piece. Memory is fastest from a few sectors on.
-            let piece = f64::from(if k_major { along * k } else { across * n } * bytes);
+            let piece = f64::from(if k_major { along * k } else { across * n } * bits) / 8.0;
             let waste = (f64::from(SECTOR_BYTES) / piece).max(1.0) + 8.0 / piece;
-            let streaming = size * f64::from(n * k * unroll * bytes) * waste / MEMORY_RATE;
-            let loads = unroll * (if k_major { n } else { k } + rows * (k * row_bytes).div_ceil(VECTOR_BYTES));
-            let arithmetic = f64::from(unroll * k * (n * (rows + 1) + rows));
+            // A load takes a word at least.
+            let loaded = decoded[matrix].map_or(4, |codes| codes.load_bytes(if k_major { k } else { n }, 4));
+            let waste = waste * 4.0 / f64::from(loaded);
+            let streaming = size * f64::from(n * k * unroll * bits) / 8.0 * waste / MEMORY_RATE;
+            let loads = unroll
+                * (if k_major { n * loads_of(k) } else { k * loads_of(n) }
+                    + rows * (k * row_bytes).div_ceil(VECTOR_BYTES));
+            let arithmetic =
+                f64::from(unroll * k * (n * (rows + decoding) + rows)) / if gemv.dots.is_some() { 4.0 } else { 1.0 };
             let issuing = size
                 * (f64::from(loads) * f64::from(VECTOR_BYTES) / SHARED_RATE + arithmetic / self.machine.scalar_rate);
             let summing = size * f64::from(rows * n) / 8.0 + 50.0;
@@ -71,7 +98,7 @@ impl Gpu<'_> {
             }
         });
         // One dispatch will do wherever each core can have columns that fill a sector.
-        let narrowest = if k_major { 1 } else { SECTOR_BYTES / bytes };
+        let narrowest = if k_major { 1 } else { 8 * SECTOR_BYTES / bits };
         let may_split = sizes.batch.saturating_mul(ceil_div(sizes.mn[matrix], narrowest)) < self.cores;
         self.rank(problem, may_split, candidates, |kernel| match kernel {
             MatmulKernel::Gemv(gemv) => Some(gemv.invocations),

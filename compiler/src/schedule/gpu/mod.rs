@@ -140,6 +140,10 @@ impl Policy for Gpu<'_> {
         }
     }
 
+    fn decodes_in_tiles(&self) -> bool {
+        true
+    }
+
     fn fuses_attention(&self, _: &Dim) -> bool {
         true
     }

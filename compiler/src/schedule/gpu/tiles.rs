@@ -27,7 +27,8 @@ impl Gpu<'_> {
         // In a tie, as for a convolution's unaligned windows, the operand is likely laid out as the result is.
         let k_major =
             [0, 1].map(|side| self.is_k_major(problem.fused, problem.operands[operands[side]]).unwrap_or(side == 0));
-        let arithmetic = Arithmetic::Scalar { bits: Ty::of(problem.element).bits().max(32) };
+        let scalars = Arithmetic::Scalar { bits: Ty::of(problem.element).bits().max(32) };
+        let arithmetic = self.dotted(problem).map_or(scalars, |operand| Arithmetic::Dots { operand });
         let base = Tiled {
             operands,
             k_major,
@@ -55,7 +56,7 @@ impl Gpu<'_> {
             Candidate {
                 kernel: MatmulKernel::Tiled(Tiled { band, ..tiled }),
                 workgroups: sizes.batch.saturating_mul(counts[0] * counts[1]),
-                step: tiled.k_tile,
+                step: tiled.k_tile * tiled.k_packed(),
                 cycles: move |per_core, iterations| self.cycles(problem, &tiled, per_core, iterations),
             }
         });
@@ -63,6 +64,13 @@ impl Gpu<'_> {
             MatmulKernel::Tiled(tiled) => Some((tiled.tile, tiled.k_tile, tiled.workgroup_size())),
             _ => None,
         })
+    }
+
+    /// The type of bytes that holds both operands, if the device has dot products of such.
+    pub(super) fn dotted(&self, problem: &Problem) -> Option<Element> {
+        let is_able = self.target.caps.integer_dots && problem.element.is_integer() && problem.element.bits() <= 32;
+        let holds_both = |bytes: &Element| problem.axes.operands.iter().all(|&operand| holds(*bytes, operand));
+        [Element::S8, Element::U8].into_iter().find(holds_both).filter(|_| is_able)
     }
 
     /// The largest shape that computes the matmul exactly as its types say, in the operands' own type if it can.
@@ -120,7 +128,7 @@ impl Gpu<'_> {
         // A line of a K-major operand should fill a sector.
         let narrowest =
             (0..2).filter(|&side| base.k_major[side]).map(|side| problem.axes.operands[base.operands[side]].bytes());
-        let min_k_tile = (SECTOR_BYTES / narrowest.min().unwrap_or(4) as u32).max(8);
+        let min_k_tile = (SECTOR_BYTES / narrowest.min().unwrap_or(4) as u32 / base.k_packed()).max(8);
         let tiled = |((down, rows), (across, columns))| {
             let base = Tiled { tile: [down * rows, across * columns], grid: [down, across], ..base };
             powers(min_k_tile, 32).map(move |k_tile| Tiled {
@@ -159,7 +167,7 @@ impl Gpu<'_> {
         // Without matrices, neighbouring invocations read the same words, which costs less.
         let (rate, sharing) = match tiled.arithmetic {
             Arithmetic::Matrices { .. } => (self.machine.matrix_rate * 2.0 / bytes, 1.0),
-            Arithmetic::Scalar { .. } => (self.machine.scalar_rate * 4.0 / bytes, 2.0),
+            Arithmetic::Scalar { .. } | Arithmetic::Dots { .. } => (self.machine.scalar_rate * 4.0 / bytes, 2.0),
         };
         let arithmetic =
             rows * columns * k_tile / rate / (at_once * f64::from(tiled.workgroup_size()) / FULL_CORE).min(1.0);
@@ -177,7 +185,7 @@ impl Gpu<'_> {
 pub fn prefetched(operands: [Element; 2], tiled: &Tiled) -> u32 {
     let words = |side: usize| {
         let vectors = (tiled.tile[side] * tiled.k_tile / tiled.vector_width()).div_ceil(tiled.workgroup_size());
-        vectors * (tiled.vector_width() * operands[tiled.operands[side]].bits()).div_ceil(32)
+        vectors * (tiled.vector_width() * tiled.k_packed() * operands[tiled.operands[side]].bits()).div_ceil(32)
     };
     words(0) + words(1)
 }

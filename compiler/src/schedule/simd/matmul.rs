@@ -5,7 +5,7 @@ use vulkhlo_core::Dim;
 use super::Simd;
 use super::cost::{Costs, Layout, SECOND_CACHE, cost, lanes_apart};
 use crate::codegen::{VECTOR_WIDTH, Walk};
-use crate::fusion::LOOPING_COST;
+use crate::graph::LOOPING_COST;
 use crate::guess::typical;
 use crate::schedule::matmul::MAX_SPLIT_LENGTH;
 use crate::schedule::{Matmul, MatmulKernel, Problem, SimdTile, SplitK, cheapest};

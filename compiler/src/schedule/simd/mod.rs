@@ -11,7 +11,7 @@ use super::gpu::Gpu;
 use super::rows::{self, MAX_ROW, Rows};
 use super::{Attention, Defaults, Map, Matmul, Problem, Ranked, Reduce, Scheduler};
 use crate::codegen::{Fused, VECTOR_WIDTH, Walk};
-use crate::fusion::LOOPING_COST;
+use crate::graph::LOOPING_COST;
 use crate::graph::{Form, NodeId, Policy, Sizes, attention};
 use crate::guess::typical;
 use crate::target::Target;
@@ -81,18 +81,17 @@ impl Simd<'_> {
 
     fn along(&self, rows: &Rows, [count, length]: [&Dim; 2], unroll: u32) -> Reduce {
         // One long row leaves too few loads in flight, and a short one costs less than its workgroup.
-        let streams = rows.cost <= 4 && rows.written == 0 && rows.length >= 256;
+        let streams = (rows.cost <= 4 || rows.decodes) && rows.written == 0 && rows.length >= 256;
         let is_short = self.registers(rows.length) * (rows.cost as i64 + 4) + rows.row_cost as i64 <= 64;
-        let is_large = rows.count.saturating_mul(rows.length) >= 1 << 18;
+        let is_large = rows.count.saturating_mul(rows.length) >= 1 << if rows.decodes { 14 } else { 18 };
         let together = if self.is_addressed() && is_large && (streams || is_short) {
             (rows.count / 16).clamp(1, 4) as u32
         } else {
             1
         };
-        Reduce {
-            rows: self.walk(count, 1, together),
-            columns: self.walk(length, self.width(), (2 * unroll / together).clamp(1, unroll)),
-        }
+        // A step takes whole blocks of codes, so that their scales are decoded once.
+        let unroll = if rows.decodes { unroll } else { (2 * unroll / together).clamp(1, unroll) };
+        Reduce { rows: self.walk(count, 1, together), columns: self.walk(length, self.width(), unroll) }
     }
 
     fn across(&self, rows: &Rows, [count, length]: [&Dim; 2], unroll: u32) -> Reduce {
@@ -149,6 +148,11 @@ impl Policy for Simd<'_> {
         if mn.contains(&Dim::ONE) || k.at_most(2) { Form::Reduction } else { Form::Tiled }
     }
 
+    /// Each element is loaded again for every tile.
+    fn decodes_in_tiles(&self) -> bool {
+        false
+    }
+
     /// The kernel is written for GPUs, and is slow here. It only saves programs that would run out of memory.
     fn fuses_attention(&self, scores: &Dim) -> bool {
         Dim::from(MAX_STORED_SCORES).at_most(scores)
@@ -177,7 +181,7 @@ impl Scheduler for Simd<'_> {
 
     fn reduce(&self, fused: &Fused, count: &Dim, length: &Dim) -> Vec<Reduce> {
         let rows = Rows::of(fused, self.target, [count, length], self.width(), self.width());
-        let unroll = self.unroll(rows.cost, &(count * length));
+        let unroll = self.unroll(rows.cost, &(count * length * if rows.decodes { 16 } else { 1 }));
         let with_unrolls = |&is_along: &bool| {
             let schedule = if is_along { Self::along } else { Self::across };
             [unroll, 2 * unroll, unroll.div_ceil(2)].map(|unroll| schedule(self, &rows, [count, length], unroll))

@@ -19,8 +19,17 @@ pub fn convert(from: Element, to: Element, x: Val) -> Val {
         (true, false) => saturate(to, x),
         // XLA rounds f64 to the f8 types once, but to f16 and bf16 by way of f32.
         (true, true) if from == Element::F64 && to.bits() == 8 => round_to(to, to_f32_odd(x)),
+        (false, true) if is_exact(from, to, x) => x.bitcast(Ty::I32).cast(Ty::of(to)),
         _ => round_to(to, x.cast(Ty::of(to))),
     }
+}
+
+/// Whether an integer is so small that a float type has it, as the codes of quantized weights are.
+fn is_exact(from: Element, to: Element, x: Val) -> bool {
+    let Some(format) = to.format().filter(|_| from.is_integer() && from.bits() <= 32 && to.bits() >= 16) else {
+        return false;
+    };
+    from.bits().min(32 - x.greatest().leading_zeros()) <= (format.mantissa_bits + 1).min(31)
 }
 
 fn saturate(to: Element, x: Val) -> Val {

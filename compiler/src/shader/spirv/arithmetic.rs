@@ -1,6 +1,6 @@
 //! The SPIR-V instruction for each operation on values.
 
-use spirv::{Capability, Decoration, GlslStd450Op as Glsl, GroupOperation, Op, Scope, Word};
+use spirv::{Capability, Decoration, GlslStd450Op as Glsl, GroupOperation, Op, PackedVectorFormat, Scope, Word};
 
 use super::module::Module;
 use crate::shader::Ty;
@@ -87,6 +87,13 @@ impl Module {
             Binary::Shr => Op::ShiftRightLogical,
             Binary::Min => return self.extended(by_class(ty, Glsl::FMin, Glsl::SMin, Glsl::UMin), ty, args),
             Binary::Max => return self.extended(by_class(ty, Glsl::FMax, Glsl::SMax, Glsl::UMax), ty, args),
+            Binary::Dot => {
+                self.require(Capability::DotProduct);
+                self.require(Capability::DotProductInput4x8BitPacked);
+                self.extension("SPV_KHR_integer_dot_product");
+                let format = PackedVectorFormat::PackedVectorFormat4x8Bit as Word;
+                return self.compute(if ty.is_signed() { Op::SDot } else { Op::UDot }, ty, &[args[0], args[1], format]);
+            }
             Binary::MulHigh => {
                 let word = self.ty(ty);
                 let pair = self.type_of(Op::TypeStruct, &[word, word]);

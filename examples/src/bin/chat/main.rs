@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use vulkhlo::PjRtClient;
+use vulkhlo::{DeviceKind, ElementType, PjRtClient};
 use vulkhlo_examples::decoder::{Decoder, Mode};
 use vulkhlo_examples::generate::{Generation, Generator, show};
 use vulkhlo_examples::weights::Dtype;
@@ -50,7 +50,7 @@ struct Options {
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     context: Option<u32>,
 
-    /// The type of the cache, and of safetensors weights or decoded blocks [default: bf16; for GGUF, f16 and f32]
+    /// The type of the cache, and of safetensors weights or decoded blocks [default: bf16; for GGUF, f16]
     #[arg(long, value_enum)]
     dtype: Option<Dtype>,
 
@@ -79,10 +79,15 @@ fn main() -> ExitCode {
 
 fn run(options: &Options) -> Result<()> {
     options.generation.sampling.check()?;
-    let source = Source::open(&options.model, options.dtype.map(Into::into))?;
+    let mut source = Source::open(&options.model, options.dtype.map(Into::into))?;
     let limit = source.llama.config.max_positions;
     let context = |default: usize| options.context.map_or(default.min(limit), |context| context as usize);
     let client = PjRtClient::gpu(1.0, false)?;
+    // A GPU's matrix units take no `f32`.
+    let is_gpu = client.devices()[0].vulkan()?.is_some_and(|device| device.info().kind != DeviceKind::Cpu);
+    if is_gpu && options.dtype.is_none() {
+        source.llama.decoded = ElementType::F16;
+    }
     if let Some(text) = &options.perplexity {
         return measure::perplexity(&client, &source, text, context(PERPLEXITY_CONTEXT));
     }

@@ -79,6 +79,7 @@ struct Features {
     timelines: vk::PhysicalDeviceTimelineSemaphoreFeatures<'static>,
     memory_model: vk::PhysicalDeviceVulkanMemoryModelFeatures<'static>,
     subgroup_size: vk::PhysicalDeviceSubgroupSizeControlFeatures<'static>,
+    integer_dot: vk::PhysicalDeviceShaderIntegerDotProductFeatures<'static>,
     matrices: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
     bfloat16: bfloat16::Features,
     statistics: vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR<'static>,
@@ -159,6 +160,7 @@ impl Features {
             offer.has(MEMORY_MODEL) => self.memory_model,
             offer.has(SUBGROUP_SIZE) => self.subgroup_size,
             offer.has(STATISTICS) => self.statistics,
+            offer.has(INTEGER_DOT) => self.integer_dot,
             matrices => self.matrices,
             bfloat16 => self.bfloat16,
         )
@@ -330,7 +332,16 @@ impl Physical {
     pub fn open(&self, target: &Target, queues: Queues) -> Result<Driver> {
         let matrices = !target.caps.cooperative_matrices.is_empty();
         let bfloat16 = target.caps.cooperative_matrices.iter().any(|shape| shape.operand == Element::Bf16);
-        let wanted = [FLOAT_CONTROLS, STORAGE_8, NARROW_TYPES, MEMORY_MODEL, SUBGROUP_SIZE, STATISTICS, PORTABILITY];
+        let wanted = [
+            FLOAT_CONTROLS,
+            STORAGE_8,
+            NARROW_TYPES,
+            MEMORY_MODEL,
+            SUBGROUP_SIZE,
+            INTEGER_DOT,
+            STATISTICS,
+            PORTABILITY,
+        ];
         let imports = self.imports_pages(target);
         let optional = [matrices.then_some(MATRICES), bfloat16.then_some(BFLOAT16), imports.then_some(HOST_IMPORT)];
         let wanted = wanted.into_iter().chain(optional.into_iter().flatten());

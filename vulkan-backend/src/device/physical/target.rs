@@ -69,6 +69,10 @@ impl Physical {
             float64: features.core.shader_float64 != 0,
             storage8: features.storage8.storage_buffer8_bit_access != 0,
             storage16: features.storage16.storage_buffer16_bit_access != 0,
+            // A CPU's own schedules have none, so there they serve only the forced profiles.
+            integer_dots: features.integer_dot.shader_integer_dot_product != 0
+                && (self.properties.integer_dot.integer_dot_product4x8_bit_packed_signed_accelerated != 0
+                    || self.family() == Family::Cpu),
             float16_controls,
             float32_controls,
             float64_controls,

@@ -15,7 +15,7 @@ use vulkhlo_vulkan::{
 
 use crate::compare::{difference, exact};
 
-fn open(profile: Option<ForcedProfile>, restrict: Option<fn(&mut Target)>) -> Device {
+pub fn open(profile: Option<ForcedProfile>, restrict: Option<fn(&mut Target)>) -> Device {
     let mut options = DeviceOptions::from_env().unwrap();
     (options.profile, options.restrict, options.cache_dir) = (profile, restrict, None);
     Device::open_with(0, &options).unwrap()
@@ -43,7 +43,7 @@ pub fn execute(executable: &Executable, inputs: &[Tensor]) -> Vec<Tensor> {
 }
 
 /// Runs a module on each device, with each value for the symbol `n`.
-fn check_at(devices: &[&Device], module: &Module, sizes: &[i64]) {
+pub fn check_at(devices: &[&Device], module: &Module, sizes: &[i64]) {
     let executables: Vec<_> = devices.iter().map(|device| Executable::compile(device, module).unwrap()).collect();
     for &size in sizes {
         let (symbols, mut rng) = (SymbolValues::default().with("n", size), fastrand::Rng::with_seed(size as u64));

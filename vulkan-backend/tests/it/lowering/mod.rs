@@ -1,10 +1,12 @@
 //! Fusion and the schedules for large tensors, which small random programs do not reach.
 
+mod decoding;
 mod fusion;
 mod growth;
 mod packed;
 mod persistent;
 mod schedules;
+mod single;
 
 use std::sync::LazyLock;
 

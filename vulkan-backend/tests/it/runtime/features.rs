@@ -62,6 +62,22 @@ fn pointers_can_be_turned_off() {
 }
 
 #[test]
+fn conversions_of_halves_and_integer_dots_are_probed_where_they_are_offered() {
+    let text = "main { a = s8[40,64] parameter(0)  h = f16[9] parameter(1)  wide = f32[9] convert(h)
+        d = s32[40,40] dot(a, a), lhs_contracting_dims={1}, rhs_contracting_dims={1}
+        r = (f32[9], s32[40,40]) tuple(wide, d) }";
+    let uses = |spoils_probes| {
+        let without_matrices = vec![Feature::CooperativeMatrix];
+        let device = open(|it| (it.spoils_probes, it.disabled) = (spoils_probes, without_matrices));
+        let offered = [device.target().caps.converts_halves(), device.target().caps.integer_dots];
+        let kernels = device.plan(&read_module(text.as_bytes(), "test.hlo").unwrap()).unwrap().kernels;
+        (offered, [kernels.iter().any(|it| it.converts_halves()), kernels.iter().any(|it| it.has_integer_dots())])
+    };
+    let (offered, used) = uses(false);
+    assert_eq!((used, uses(true).1), (offered, [false; 2]));
+}
+
+#[test]
 fn conversions_of_halves_can_be_turned_off() {
     let promise: fn(&mut Target) =
         |target| target.caps.float16_controls = Target::built_in("nvidia").unwrap().caps.float16_controls;
