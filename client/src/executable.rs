@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use vulkhlo_core::collectives::{Alone, Collectives};
 use vulkhlo_core::ir::Module;
 use vulkhlo_core::{Error, Literal, Result, SymbolValues, XlaComputation, interpreter};
-use vulkhlo_vulkan::{Executable, Profile, SessionStateHandler};
+use vulkhlo_vulkan::{Executable, KeptPlan, Profile, SessionStateHandler};
 
 use crate::buffer::Storage;
 use crate::distributed::Replication;
@@ -26,6 +26,8 @@ pub struct PjRtLoadedExecutable {
     compiled: Vec<Mutex<Option<Arc<Executable>>>>,
     /// For each of the client's devices, how many runs have begun.
     runs: Vec<AtomicU32>,
+    /// The default device's plan, if it is kept: for devices like it, and to be stored.
+    kept: Option<KeptPlan>,
     memory_hint: Option<SymbolValues>,
     session_handler: Option<Arc<dyn SessionStateHandler + Send + Sync>>,
     pub(crate) replication: Replication,
@@ -33,6 +35,23 @@ pub struct PjRtLoadedExecutable {
 
 impl PjRtLoadedExecutable {
     pub(crate) fn new(computation: &XlaComputation, device: PjRtDevice) -> Result<Self> {
+        Self::with_plan(computation, device, None)
+    }
+
+    /// Compiles a program and keeps its plan. One that was `kept` for the same program is used, if it suits the device.
+    #[doc(hidden)]
+    pub fn keeping_plan(computation: &XlaComputation, device: PjRtDevice, kept: Option<KeptPlan>) -> Result<Self> {
+        let module = computation.module()?;
+        let kept = device.vulkan()?.map(|vulkan| vulkan.plan_unless_kept(module, kept)).transpose()?;
+        Self::with_plan(computation, device, kept)
+    }
+
+    #[doc(hidden)]
+    pub fn kept_plan(&self) -> Option<&KeptPlan> {
+        self.kept.as_ref()
+    }
+
+    fn with_plan(computation: &XlaComputation, device: PjRtDevice, kept: Option<KeptPlan>) -> Result<Self> {
         let module = computation.module()?;
         let executable = Self {
             client: device.client.clone(),
@@ -42,6 +61,7 @@ impl PjRtLoadedExecutable {
             scalar_inputs: computation.scalar_inputs().to_vec(),
             compiled: (0..device.client.device_count()).map(|_| Mutex::new(None)).collect(),
             runs: (0..device.client.device_count()).map(|_| AtomicU32::new(0)).collect(),
+            kept,
             memory_hint: None,
             session_handler: None,
             replication: Replication::default(),
@@ -55,7 +75,11 @@ impl PjRtLoadedExecutable {
         if compiled.is_none()
             && let Some(vulkan) = device.vulkan()?
         {
-            *compiled = Some(Arc::new(self.configure(Executable::compile(&vulkan, &self.module)?)?));
+            let plan = match &self.kept {
+                Some(kept) if device.id == self.default_device => kept.plan.clone(),
+                kept => vulkan.plan_unless_kept(&self.module, kept.clone())?.plan,
+            };
+            *compiled = Some(Arc::new(self.configure(Executable::from_plan(&vulkan, plan)?)?));
         }
         Ok(compiled.clone())
     }

@@ -30,6 +30,8 @@ pub mod read;
 #[doc(hidden)]
 pub mod rewrite;
 #[doc(hidden)]
+pub mod shared;
+#[doc(hidden)]
 pub mod stablehlo;
 mod stand_ins;
 

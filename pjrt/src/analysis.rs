@@ -1,4 +1,4 @@
-//! What a program costs, and its plan as text. An executable does not keep its plan, so each lowers the program again.
+//! What a program costs, and its plan as text.
 
 use vulkhlo::{Error, Result, SymbolValues};
 
@@ -9,8 +9,11 @@ use crate::program::Source;
 pub fn cost(args: &mut args::Executable_GetCostAnalysis) -> Result<()> {
     let executable = args.executable.get()?;
     if executable.cost.get().is_none() {
-        let plan = device::vulkan(executable.placement.compiles_on.inner())?.plan(executable.loaded()?.module())?;
-        let cost = plan.cost(&SymbolValues::default())?;
+        let (loaded, device) = (executable.loaded()?, device::vulkan(executable.placement.compiles_on.inner())?);
+        let cost = device
+            .plan_unless_kept(loaded.module(), loaded.kept_plan().cloned())?
+            .plan
+            .cost(&SymbolValues::default())?;
         let _ = executable
             .cost
             .set([NamedValue::float("flops", cost.flops), NamedValue::float("bytes accessed", cost.bytes)]);
@@ -23,5 +26,6 @@ pub fn cost(args: &mut args::Executable_GetCostAnalysis) -> Result<()> {
 /// The plan of a serialized executable.
 pub fn plan_text(serialized: &[u8]) -> Result<String> {
     let device = device::all_local().into_iter().next().ok_or_else(|| Error::invalid("there is no client"))?;
-    Ok(device::vulkan(device.inner())?.plan(&Source::deserialize(serialized)?.read()?.module)?.to_string())
+    let (source, kept) = Source::deserialize(serialized)?;
+    Ok(device::vulkan(device.inner())?.plan_unless_kept(&source.read()?.module, kept)?.plan.to_string())
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use vulkhlo::{Error, PjRtLoadedExecutable, Result, SymbolValues, XlaComputation};
 use vulkhlo_core::ir::TensorType;
+use vulkhlo_vulkan::KeptPlan;
 
 use crate::abi::{NamedValue, args};
 use crate::lock;
@@ -25,11 +26,11 @@ pub struct Compiled {
 }
 
 impl Executable {
-    fn new(source: Source, placement: Placement) -> Result<Self> {
+    fn new(source: Source, placement: Placement, kept: Option<KeptPlan>) -> Result<Self> {
         let program = source.read()?;
         let summary = Summary::of(&program, placement.partitions, source.is_split())?;
         let first = &placement.compiles_on;
-        let loaded = first.client.compile_for(&XlaComputation::from(program.module), Some(&first.inner()))?;
+        let loaded = PjRtLoadedExecutable::keeping_plan(&XlaComputation::from(program.module), first.inner(), kept)?;
         let loaded = Mutex::new(Some(Arc::new(loaded)));
         Ok(Self(Arc::new(Compiled { source, placement, summary, cost: OnceLock::new(), loaded })))
     }
@@ -37,6 +38,11 @@ impl Executable {
     pub fn loaded(&self) -> Result<Arc<PjRtLoadedExecutable>> {
         let loaded = lock(&self.loaded).clone();
         loaded.ok_or_else(|| Error::invalid("the executable was deleted"))
+    }
+
+    pub fn serialize(&self) -> Vec<u8> {
+        let loaded = self.loaded().ok();
+        self.source.serialize(loaded.as_ref().and_then(|loaded| loaded.kept_plan()))
     }
 
     pub fn delete(&self) {
@@ -56,16 +62,16 @@ pub fn compile(args: &mut args::Client_Compile) -> Result<()> {
     let program = args.program.get()?;
     let source = Source::new(program.format.get(), program.code.get(), args.compile_options.get())?;
     let placement = Placement::new(args.client.get()?, &source.options)?;
-    args.executable.set(Executable::new(source.partition(placement.partitions)?, placement)?)
+    args.executable.set(Executable::new(source.partition(placement.partitions)?, placement, None)?)
 }
 
 pub fn deserialize(args: &mut args::Executable_DeserializeAndLoad) -> Result<()> {
-    let mut source = Source::deserialize(args.serialized_executable.get())?;
+    let (mut source, kept) = Source::deserialize(args.serialized_executable.get())?;
     if let options @ [_, ..] = args.overridden_serialized_compile_options.get() {
         source.options = options.to_vec();
     }
     let placement = Placement::new(args.client.get()?, &source.options)?;
-    args.loaded_executable.set(Executable::new(source, placement)?)
+    args.loaded_executable.set(Executable::new(source, placement, kept)?)
 }
 
 pub fn memory_statistics(args: &mut args::Executable_GetCompiledMemoryStats) -> Result<()> {

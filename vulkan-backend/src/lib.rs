@@ -9,6 +9,8 @@ mod tune;
 #[doc(hidden)]
 pub use device::{Completion, Fault, HostAccess, dump_spirv, finish_all_work, validation_message_count};
 pub use device::{Counters, Device, DeviceBuffer, DeviceInfo, DeviceKind, DeviceOptions, Feature};
+#[doc(hidden)]
+pub use exec::KeptPlan;
 pub use exec::{Executable, Input, KernelStatistics, Profile, ProfileEntry};
 #[doc(hidden)]
 pub use exec::{Trace, TracedRun};

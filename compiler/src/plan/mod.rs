@@ -8,6 +8,7 @@ mod cost;
 mod lifetimes;
 mod print;
 mod reuse;
+mod stored;
 
 use std::collections::HashSet;
 use std::ops::Index;
@@ -29,15 +30,17 @@ pub const ALIGNMENT: usize = 256;
 
 id! {
     /// One of [`Plan::buffers`].
+    #[derive(serde::Serialize, serde::Deserialize)]
     BufferId
 }
 id! {
     /// One of [`Plan::kernels`].
+    #[derive(serde::Serialize, serde::Deserialize)]
     KernelId
 }
 
 /// A whole program, ready for a device. It prints as its buffers and steps, and with `{:#}` its kernels too.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Plan {
     /// The module's name.
     pub name: String,
@@ -64,18 +67,19 @@ pub struct Plan {
 }
 
 /// A run of bytes on the device.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Buffer {
     /// Its size. It does not depend on the symbol of a [`Step::Repeat`].
     pub bytes: Dim,
     /// Where it lives.
     pub home: Home,
     /// For messages and pictures.
+    #[serde(with = "vulkhlo_core::shared")]
     pub name: Arc<str>,
 }
 
 /// Where a buffer lives.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Home {
     /// It is this input, and is never written.
     Input(usize),
@@ -85,13 +89,13 @@ pub enum Home {
     /// input's memory if the caller donates that, and starts as a copy otherwise.
     Donated(usize),
     /// It is uploaded once, and is never written.
-    Constant(Tensor),
+    Constant(#[serde(with = "stored::constant")] Tensor),
     /// It lives in the arena, from its first use to its last.
     Arena,
 }
 
 /// Some bytes of a buffer.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct View {
     /// The buffer.
     pub buffer: BufferId,
@@ -102,13 +106,14 @@ pub struct View {
 }
 
 /// What a profile says about a dispatch.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct KernelInfo {
     /// The kind of kernel, such as `matmul`.
     pub label: String,
     /// The schedule that it was written with, as text. It is empty where there was no choice.
     pub schedule: String,
     /// The names of the instructions that are fused into it.
+    #[serde(with = "stored::names")]
     pub ops: Vec<Arc<str>>,
     /// The arithmetic of one dispatch.
     pub flops: Dim,
@@ -127,7 +132,7 @@ impl KernelInfo {
 }
 
 /// One run of a kernel. It is skipped when a count of groups is 0.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Dispatch {
     /// The kernel.
     pub kernel: KernelId,
@@ -138,6 +143,7 @@ pub struct Dispatch {
     /// The number of workgroups along each axis.
     pub groups: [Dim; 3],
     /// For profiles.
+    #[serde(with = "vulkhlo_core::shared")]
     pub info: Arc<KernelInfo>,
 }
 
@@ -155,7 +161,7 @@ impl Dispatch {
 }
 
 /// One thing to do.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub enum Step {
     /// Runs a kernel.
     Dispatch(Dispatch),
@@ -208,6 +214,7 @@ pub enum Step {
     /// Hands tensors to the host, and takes its results.
     Host {
         /// `Collective`, `Callback`, `ReplicaId`, `PartitionId` or `RunNumber`.
+        #[serde(with = "stored::host_op")]
         op: Op,
         /// What it reads.
         operands: Vec<(View, TensorType)>,

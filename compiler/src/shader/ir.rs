@@ -5,7 +5,7 @@ use vulkhlo_core::ir::Element;
 use super::Ty;
 
 /// A finished kernel. Equal kernels can share a pipeline.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Kernel {
     pub(crate) workgroup_size: u32,
     pub(crate) subgroup_size: Option<u32>,
@@ -96,7 +96,7 @@ impl Kernel {
 }
 
 /// What a kernel does with one of its buffers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct SlotUse {
     pub element: Element,
     /// Whether it is read, unless that is known to come after a write.
@@ -109,7 +109,7 @@ pub struct SlotUse {
 }
 
 /// An instruction, by its position.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Id(pub u32);
 
 impl Id {
@@ -118,7 +118,7 @@ impl Id {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Inst {
     pub code: Code,
     /// The type of the result. It is `Bool` where there is no result.
@@ -127,7 +127,7 @@ pub struct Inst {
 }
 
 /// What an instruction does. The comments list the arguments.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Code {
     /// Its bits, zero-extended.
     Constant(u64),
@@ -239,7 +239,7 @@ impl Code {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Builtin {
     LocalId,
     WorkgroupId(u32),
@@ -248,7 +248,7 @@ pub enum Builtin {
     SubgroupCount,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Unary {
     Negate,
     Not,
@@ -271,7 +271,7 @@ pub enum Unary {
     NarrowToHalf,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Binary {
     Add,
     Sub,
@@ -294,7 +294,7 @@ pub enum Binary {
 }
 
 /// Only `Differs` holds for NaN.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Comparison {
     Equals,
     Differs,
@@ -315,14 +315,14 @@ impl Comparison {
 }
 
 /// A slot, seen as an array of units of 1, 2, 4, 8 or 16 bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Access {
     pub slot: u32,
     pub bytes: u32,
 }
 
 /// An atomic update of a word, which gives the word's old value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum AtomicOp {
     Add,
     Min,
@@ -336,7 +336,7 @@ pub enum AtomicOp {
 }
 
 /// How a subgroup combines its lanes. `Min` and `Max` of floats may drop NaN.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum GroupOp {
     Add,
     Mul,

@@ -3,7 +3,7 @@
 use vulkhlo_core::ir::{Class, Element};
 
 /// The type of a value in a kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Ty {
     Bool,
     U32,
@@ -18,7 +18,7 @@ pub enum Ty {
 }
 
 /// A cooperative matrix, whose elements are spread over a subgroup in a way that is not known.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct MatrixTy {
     pub element: Element,
     pub rows: u16,
@@ -27,7 +27,7 @@ pub struct MatrixTy {
 }
 
 /// A matrix's place in `A * B + accumulator`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Role {
     A,
     B,

@@ -147,7 +147,7 @@ pub struct BatchNorm {
 }
 
 /// What the numbers in a collective's groups stand for, as in StableHLO's specification.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum GroupMode {
     CrossReplica,
     CrossPartition,
@@ -156,7 +156,7 @@ pub enum GroupMode {
 }
 
 /// A reduction is `Add`, `Multiply`, `Minimum`, `Maximum`, `And`, `Or` or `Xor`; readers refuse other reducers.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum CollectiveKind {
     AllReduce {
         reduction: BinaryOp,
@@ -184,7 +184,7 @@ pub enum CollectiveKind {
     Broadcast,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Collective {
     pub kind: CollectiveKind,
     pub mode: GroupMode,

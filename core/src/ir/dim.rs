@@ -8,8 +8,8 @@ use std::sync::Arc;
 use crate::{Error, Result};
 
 /// The name of a size that is not known until a program runs. It is never negative.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Symbol(Arc<str>);
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub struct Symbol(#[serde(with = "crate::shared")] Arc<str>);
 
 impl Symbol {
     /// The symbol of this name.
@@ -53,27 +53,27 @@ impl SymbolValues {
 /// A size: a constant, or an expression in symbols.
 ///
 /// Arithmetic never panics. A result that overflows is a size that fails to [`eval`](Self::eval).
-#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Dim(Repr);
 
-#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 enum Repr {
     Constant(i64),
     /// Sorted, with no zero coefficient and at least one factor somewhere.
-    Sum(Arc<[Term]>),
+    Sum(#[serde(with = "crate::shared")] Arc<[Term]>),
     Overflow,
 }
 
 /// Sorted factors, and their coefficient.
 type Term = (Vec<Factor>, i64);
 
-#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 enum Factor {
     Symbol(Symbol),
     Apply(Function, Dim, Dim),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 enum Function {
     FloorDiv,
     Mod,

@@ -40,7 +40,7 @@ macro_rules! elements {
     ($($variant:ident $hlo:literal $mlir:literal $code:literal $bits:literal $class:ident
         $(($exponent:literal, $mantissa:literal, $bias:literal, $specials:ident))?;)*) => {
         /// The type of a tensor's elements. `Pred` is one byte, 0 or 1; complex is real, then imaginary.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
         #[non_exhaustive]
         pub enum Element { $($variant),* }
 

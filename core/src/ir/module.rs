@@ -59,21 +59,21 @@ pub struct Computation {
 
 /// An input whose memory the program may take over. Both numbers count [`Type::leaves`]: of all the entry's
 /// parameters in a row, and of its result.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Alias {
     pub input: usize,
     /// `None` leaves the choice to the compiler.
     pub output: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Relation {
     IsZero,
     IsNotNegative,
 }
 
 /// Something that the symbols must satisfy, checked before each run.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Constraint {
     pub value: Dim,
     pub relation: Relation,

@@ -6,7 +6,7 @@ use super::{CompId, Dim, Element, Tensor, TensorType, Type};
 macro_rules! elementwise {
     ($(#[$doc:meta])* $name:ident { $($variant:ident $hlo:literal $mlir:literal [$($class:ident)*];)* }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
         pub enum $name { $($variant),* }
 
         impl $name {

@@ -7,7 +7,7 @@ use super::{Dim, Element, SymbolValues};
 use crate::{Error, Result, limits};
 
 /// An element type and the sizes of the axes.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct TensorType {
     pub element: Element,
     pub dims: Vec<Dim>,
@@ -75,10 +75,10 @@ impl TensorType {
 }
 
 /// The type of an instruction's value.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Type {
     Tensor(TensorType),
-    Tuple(Arc<[Type]>),
+    Tuple(#[serde(with = "crate::shared")] Arc<[Type]>),
     Token,
 }
 

@@ -116,6 +116,17 @@ def test_serialized_executable():
     np.testing.assert_array_equal(loaded(normal(3)), normal(3) * 2)
 
 
+def test_a_stored_plan_keeps_loops_branches_and_constants():
+    def program(x):
+        x = lax.while_loop(lambda x: x.sum() < 999, lambda x: jnp.abs(x @ normal(9, 9)), x)
+        return lax.cond(x[0, 0] > 0, jnp.sort, jnp.sin, lax.scan(lambda a, b: (a + b, a), x[0], x)[1])
+
+    compiled = jax.jit(program).lower(normal(9, 9)).compile()
+    serialized = serialize_executable.serialize(compiled)
+    loaded = serialize_executable.deserialize_and_load(*serialized, execution_devices=jax.devices()[:1])
+    np.testing.assert_array_equal(loaded(normal(9, 9)), compiled(normal(9, 9)))
+
+
 @pytest.mark.parametrize("ordered", [False, True])
 def test_debug_print(capsys, ordered):
     jax.jit(lambda n: lax.fori_loop(0, n, lambda i, _: jax.debug.print("step {}", i, ordered=ordered), None))(3)

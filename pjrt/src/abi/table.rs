@@ -159,7 +159,7 @@ functions! {
     Executable_GetCostAnalysis => analysis::cost;
     Executable_OutputMemoryKinds => summary::output_memory_kinds;
     Executable_OptimizedProgram => summary::optimized_program;
-    Executable_Serialize => |it| it.serialized_bytes.set(it.executable.get()?.source.serialize());
+    Executable_Serialize => |it| it.serialized_bytes.set(it.executable.get()?.serialize());
     LoadedExecutable_Destroy => |it| it.executable.destroy();
     LoadedExecutable_GetExecutable => |it| it.executable.set(it.loaded_executable.get()?.clone());
     LoadedExecutable_AddressableDevices => |it| it.addressable_devices.set(&it.executable.get()?.placement.addresses);

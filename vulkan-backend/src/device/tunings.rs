@@ -1,6 +1,7 @@
 //! The results of autotuning on one device, in memory and on disk.
 
 use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
 use std::sync::{Mutex, MutexGuard};
 
 use super::cache_file::CacheFile;
@@ -30,6 +31,15 @@ impl Tunings {
 
     pub fn is_empty(&self) -> bool {
         self.table().is_empty()
+    }
+
+    /// It changes when a winner does.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = super::cache_file::Fnv::default();
+        for (key, Tuned { winner, .. }) in self.table().iter().filter(|(_, tuned)| tuned.winner.is_some()) {
+            (key, winner).hash(&mut hasher);
+        }
+        hasher.finish()
     }
 
     pub fn get(&self, key: u64) -> Option<Tuned> {

@@ -5,6 +5,7 @@ mod command;
 mod copy;
 mod frame;
 mod hazards;
+mod kept;
 mod profiler;
 mod program;
 mod recording;
@@ -26,6 +27,7 @@ use vulkhlo_core::ir::{Alias, Module, TensorType, bind_symbols};
 use vulkhlo_core::{Error, Result, SymbolValues};
 
 use self::frame::Frame;
+pub use self::kept::KeptPlan;
 use self::profiler::Profiler;
 use self::program::Program;
 use self::recording::{Recording, Recordings};
