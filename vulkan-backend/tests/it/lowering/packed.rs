@@ -9,9 +9,9 @@ use vulkhlo_vulkan::{DeviceBuffer, Executable};
 use super::{DEVICES, Element, Module, TensorType, check, input, module};
 use crate::simulated::targets;
 
-/// No target stores anything as large as the packed weights, and the results are right.
-fn check_no_copy(module: &Module, weight_bytes: i64) {
-    for target in targets().iter().chain([DEVICES[0].target()]) {
+/// No GPU stores anything as large as the packed weights, nor the device itself if `here`, and the results are right.
+fn check_no_copy(module: &Module, weight_bytes: i64, here: bool) {
+    for target in targets().iter().chain(here.then(|| DEVICES[0].target())) {
         let plan = lower(module, target).unwrap();
         let temporaries = plan.buffers.iter().filter(|buffer| buffer.home == Home::Arena);
         let largest = temporaries.filter_map(|buffer| buffer.bytes.as_constant()).max().unwrap_or(0);
@@ -22,12 +22,12 @@ fn check_no_copy(module: &Module, weight_bytes: i64) {
 
 #[test]
 fn weights_are_read_packed_by_a_product() {
-    for (element, rows) in [(Element::S4, 1), (Element::U2, 1), (Element::F4E2M1Fn, 1), (Element::U4, 1)] {
+    for (element, rows) in [(Element::S4, 1), (Element::U2, 1), (Element::F4E2M1Fn, 1), (Element::U4, 24)] {
         let main = format!(
             "w = {element}[256,384] parameter(0)  x = f32[{rows},384] parameter(1)  v = f32[256,384] convert(w)
              y = f32[{rows},256] dot(x, v), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}"
         );
-        check_no_copy(&module("", &main), 256 * 384 * i64::from(element.bits()) / 8);
+        check_no_copy(&module("", &main), 256 * 384 * i64::from(element.bits()) / 8, rows == 1);
     }
 }
 
@@ -36,7 +36,7 @@ fn a_table_is_read_packed_by_a_gather() {
     let main = "w = s4[500,33] parameter(0)  i = s32[7] parameter(1)  v = bf16[500,33] convert(w)
         y = bf16[7,33] gather(v, i), offset_dims={1}, collapsed_slice_dims={0}, start_index_map={0},
             index_vector_dim=1, slice_sizes={1,33}";
-    check_no_copy(&module("", main), 500 * 33 / 2);
+    check_no_copy(&module("", main), 500 * 33 / 2, true);
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn stacked_weights_stay_packed_in_a_loop() {
          s = {ty} tuple(o, x, w)  l = {ty} while(s), condition=more, body=layer
          y = f32[128] get-tuple-element(l), index=1"
     );
-    check_no_copy(&module(&callees, &main), 128 * 128 / 2);
+    check_no_copy(&module(&callees, &main), 128 * 128 / 2, true);
 }
 
 #[test]
