@@ -44,7 +44,7 @@ impl Block {
         let action = format!("allocate {bytes} bytes");
         let mut usage = Usage::STORAGE_BUFFER | Usage::TRANSFER_SRC | Usage::TRANSFER_DST;
         if kind.addressed {
-            usage |= Usage::SHADER_DEVICE_ADDRESS;
+            usage |= Usage::SHADER_DEVICE_ADDRESS | Usage::INDIRECT_BUFFER;
         }
         let mut info = vk::BufferCreateInfo::default().size((bytes + 2 * kind.margin()) as u64).usage(usage);
         if driver.families.len() > 1 {

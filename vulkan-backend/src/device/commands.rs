@@ -227,6 +227,12 @@ impl Encoder<'_> {
         }
     }
 
+    /// Runs as many workgroups as the three words at a region say by then.
+    pub fn dispatch_indirect(&mut self, counts: Region) {
+        // SAFETY: a pipeline is bound, the block allows this use, and the words hold zeros or counts that were checked.
+        unsafe { self.store.driver.raw.cmd_dispatch_indirect(self.buffer, counts.buffer, counts.start as u64) }
+    }
+
     /// Copies between regions of one positive size that do not overlap.
     pub fn copy(&mut self, from: Region, to: Region) {
         let copy =
@@ -246,6 +252,11 @@ impl Encoder<'_> {
     /// Orders all earlier commands before all later ones.
     pub fn barrier(&mut self) {
         self.barrier_also_before(vk::PipelineStageFlags::empty(), vk::AccessFlags::empty());
+    }
+
+    /// The same, also for the counts that later dispatches read.
+    pub fn barrier_before_indirect(&mut self) {
+        self.barrier_also_before(vk::PipelineStageFlags::DRAW_INDIRECT, vk::AccessFlags::INDIRECT_COMMAND_READ);
     }
 
     /// Makes the first `count` queries of a pool ready to be written.

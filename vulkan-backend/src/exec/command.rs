@@ -42,6 +42,8 @@ pub(super) struct Launch<'a> {
     pub arguments: Vec<u32>,
     pub first_group: [u32; 3],
     pub groups: [u32; 3],
+    /// Where the device reads the counts instead, which an earlier command may have changed.
+    pub indirect: Option<Region>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -68,15 +70,20 @@ impl Command<'_> {
     }
 
     pub fn encode(&self, encoder: &mut Encoder) -> Result<()> {
-        if self.barrier_before {
-            encoder.barrier();
+        match &self.action {
+            _ if !self.barrier_before => {}
+            Action::Dispatch(Launch { indirect: Some(_), .. }) => encoder.barrier_before_indirect(),
+            _ => encoder.barrier(),
         }
         match &self.action {
             Action::Copy { from, to } => encoder.copy(*from, *to),
             Action::Update { to, words } => encoder.update(*to, bytemuck::cast_slice(words)),
             Action::Dispatch(launch) => {
                 encoder.bind(&launch.pipeline, &launch.bindings, &launch.push_constants)?;
-                encoder.dispatch(launch.first_group, launch.groups);
+                match launch.indirect {
+                    Some(counts) => encoder.dispatch_indirect(counts),
+                    None => encoder.dispatch(launch.first_group, launch.groups),
+                }
             }
         }
         Ok(())

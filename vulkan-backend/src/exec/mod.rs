@@ -163,7 +163,8 @@ impl Executable {
 
     /// How many different kernels it has.
     pub fn kernel_count(&self) -> usize {
-        self.program.kernels.iter().map(|compiled| &compiled.kernel).collect::<std::collections::HashSet<_>>().len()
+        let kernels = self.program.dispatches().map(|dispatch| &self.program.kernels[dispatch.kernel.index()].kernel);
+        kernels.collect::<std::collections::HashSet<_>>().len()
     }
 
     /// How many dispatches it has, counting those of a loop once.

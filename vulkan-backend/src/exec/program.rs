@@ -9,6 +9,7 @@ use vulkhlo_core::{Dim, Error, Result};
 
 use super::bindings::{self, Operand, UNIT};
 use super::copy;
+use super::translate::ahead;
 use crate::device::{Allocation, Device, DeviceKind, Pipeline, Region, lock};
 use vulkhlo_compiler::plan::{BufferId, Dispatch, Home, KernelInfo, Plan, Step, View, walk};
 use vulkhlo_compiler::shader::Kernel;
@@ -33,6 +34,8 @@ pub(super) struct Program {
     pub takes_pointers: bool,
     /// The kernel that copies, where it takes pointers and has anything to copy.
     pub copy: Option<(CompiledKernel, Arc<KernelInfo>)>,
+    /// The gate of iterations that are queued ahead, if it can have any.
+    pub gate: Option<(CompiledKernel, Arc<KernelInfo>)>,
     /// The room that a batch has for arguments that are not pushed.
     pub argument_bytes: usize,
 }
@@ -105,6 +108,8 @@ impl Program {
             step => matches!(step, Step::Copy { .. }),
         });
         let copy = (takes_pointers && may_copy).then(|| copy::kernel(target)).transpose()?;
+        let gate =
+            (takes_pointers && walk(&steps).any(ahead::can_run_ahead)).then(|| ahead::gate(target)).transpose()?;
 
         let program = Self {
             device: device.clone(),
@@ -120,7 +125,8 @@ impl Program {
             kernels,
             takes_pointers,
             copy: copy.map(|kernel| (compiled(kernel), KernelInfo::new("copy").into())),
-            argument_bytes: argument_bytes.unwrap_or(0),
+            argument_bytes: argument_bytes.unwrap_or(if gate.is_some() { ARGUMENT_BYTES } else { 0 }),
+            gate: gate.map(|kernel| (compiled(kernel), KernelInfo::new("gate").into())),
         };
         program.compile_ahead()?;
         Ok(program)

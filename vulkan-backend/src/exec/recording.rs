@@ -38,6 +38,8 @@ pub(super) struct Recording {
     signature: Vec<u64>,
     pub kept: Kept,
     pub segments: HashMap<SegmentKey, Segment>,
+    /// For each `while`, a gated iteration and how often one submission may hold it, unless that would not gain.
+    pub gated: HashMap<SegmentKey, Option<(CommandBuffer, usize)>>,
     /// For each flag that the host cannot map, the commands that copy it to the mailbox.
     pub fetches: HashMap<Region, CommandBuffer>,
     pub mailbox: Option<Allocation>,
@@ -71,14 +73,14 @@ impl Recording {
         let mut store =
             evicted.map_or_else(|| device.command_store(Usage::Replayed), |evicted| Ok(evicted.kept.store))?;
         store.reset()?;
-        let (segments, fetches, scratch) = Default::default();
+        let (segments, gated, fetches, scratch) = Default::default();
         let table = frame.program.takes_pointers.then(|| Table::new(frame)).transpose()?;
-        Ok(Self { signature, kept: Kept { store, weight: 0 }, segments, fetches, mailbox: None, scratch, table })
+        Ok(Self { signature, kept: Kept { store, weight: 0 }, segments, gated, fetches, mailbox: None, scratch, table })
     }
 
     /// Whether there is room to remember one more segment.
     pub fn has_room(&self) -> bool {
-        self.segments.len() < MAX_WEIGHT / BUFFER_WEIGHT
+        self.segments.len() + self.gated.len() < MAX_WEIGHT / BUFFER_WEIGHT
     }
 
     fn weight(&self) -> usize {

@@ -10,6 +10,7 @@ use super::command::Command;
 use super::frame::Frame;
 use super::profiler::Profiler;
 use super::recording::{Kept, Recording, Segment, SegmentKey};
+use super::translate::ahead::can_run_ahead;
 use super::translate::{Counter, Translator, needs_host};
 use crate::device::{CommandBuffer, Device, Encoder, Stream};
 use vulkhlo_compiler::plan::{Step, View};
@@ -37,14 +38,23 @@ impl<'a> Run<'a, '_> {
 
     fn host_step(&mut self, step: &'a Step) -> Result<()> {
         match step {
-            Step::While { condition, flag, body } => loop {
-                self.collectives.check_interrupt()?;
+            Step::While { condition, flag, body } => {
+                let (may_gate, mut iterations) = (self.profiler.is_none() && can_run_ahead(step), 0);
                 self.steps(condition)?;
-                if self.fetch(flag)? == [0] {
-                    return Ok(());
+                while self.collectives.check_interrupt().and_then(|()| self.fetch(flag))? != [0] {
+                    // What runs in vain is then at most half of what ran before.
+                    let wanted = iterations / 2;
+                    let gated = if may_gate && wanted > 1 { self.gated(flag, [body, condition])? } else { None };
+                    iterations += match gated {
+                        Some((commands, most)) => {
+                            (0..wanted.min(most)).for_each(|_| self.stream.push(commands));
+                            wanted.min(most)
+                        }
+                        None => self.steps(body).and_then(|()| self.steps(condition)).map(|()| 1)?,
+                    };
                 }
-                self.steps(body)?;
-            },
+                Ok(())
+            }
             Step::Switch { selector, is_pred, branches } => {
                 let chosen = if *is_pred {
                     usize::from(self.fetch(selector)? == [0])
@@ -101,6 +111,31 @@ impl<'a> Run<'a, '_> {
             segments.insert(key, Segment { steps: count, batches: writer.batches });
         }
         Ok(count)
+    }
+
+    /// An iteration that does nothing unless the flag is set, and how often one submission may hold it.
+    fn gated(&mut self, flag: &'a View, iteration: [&'a [Step]; 2]) -> Result<Option<(CommandBuffer, usize)>> {
+        let key = SegmentKey { first_step: std::ptr::from_ref(flag) as usize, counters: self.counters.clone() };
+        let known = self.recording.gated.get(&key).copied();
+        if known.is_some() || !self.recording.has_room() {
+            return Ok(known.flatten());
+        }
+        let (Recording { kept, scratch, table, gated, .. }, mut is_whole) = (&mut *self.recording, true);
+        let mut sink = |_: &[Command]| {
+            is_whole = false;
+            Ok(())
+        };
+        let translator = Translator::new(self.frame, &mut self.values, scratch, table.as_ref(), &mut sink);
+        let translated = translator.gated(flag, iteration)?.filter(|_| is_whole);
+        let mut recorded = None;
+        if let Some((batch, most)) = translated.filter(|(it, _)| kept.reserve(it.iter().map(Command::weight).sum(), 0))
+        {
+            self.frame.program.device.count_recording();
+            let mut encoder = kept.store.begin()?;
+            encode(&batch, &mut encoder)?;
+            recorded = Some((encoder.finish()?, most));
+        }
+        Ok(*gated.entry(key).or_insert(recorded))
     }
 
     /// Waits for the device, and reads the first bytes of a view.

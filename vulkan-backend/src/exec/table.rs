@@ -2,10 +2,11 @@
 //!
 //! Commands name an entry and an offset, and no address but the table's own. So they serve every execution with the
 //! same sizes, wherever its memory is. The entries are those of the inputs, the owned buffers and the arena's chunks,
-//! which are written whenever one has moved, and then of the constants and the scratch memory.
+//! which are written whenever one has moved, and then of the constants, the table itself and the scratch memory.
 
 use vulkhlo_core::Result;
 
+use super::bindings::UNIT;
 use super::frame::Frame;
 use crate::device::{Allocation, Purpose, Region, Stream};
 
@@ -26,8 +27,9 @@ pub(super) fn region(entry: usize, start: usize, bytes: usize) -> Region {
 
 impl Table {
     pub fn new(frame: &Frame) -> Result<Self> {
-        let (program, entries) = (frame.program, frame.moving().count() + frame.program.constants.len() + 1);
-        let memory = program.device.allocate(entries * ENTRY_BYTES + program.argument_bytes, Purpose::Scratch)?;
+        let (program, entries) = (frame.program, frame.moving().count() + frame.program.constants.len() + 2);
+        let bytes = (entries * ENTRY_BYTES).next_multiple_of(UNIT) + program.argument_bytes;
+        let memory = program.device.allocate(bytes, Purpose::Scratch)?;
         Ok(Self { memory, entries, moving: None })
     }
 
@@ -36,8 +38,9 @@ impl Table {
         let address = |memory: &Allocation| memory.whole().address();
         let moving: Vec<_> = frame.moving().map(address).collect();
         if self.moving.as_ref() != Some(&moving) {
-            let constants = frame.program.constants.iter().filter(|_| self.moving.is_none()).map(address);
-            let entries: Vec<_> = moving.iter().copied().chain(constants).collect();
+            let fixed =
+                frame.program.constants.iter().chain([&self.memory]).filter(|_| self.moving.is_none()).map(address);
+            let entries: Vec<_> = moving.iter().copied().chain(fixed).collect();
             stream.update(&self.memory, bytemuck::cast_slice(&entries))?;
             self.moving = Some(moving);
         }
@@ -59,10 +62,15 @@ impl Table {
 
     /// How many bytes after the table's start the arguments begin.
     pub fn arguments_start(&self) -> usize {
-        self.entries * ENTRY_BYTES
+        (self.entries * ENTRY_BYTES).next_multiple_of(UNIT)
     }
 
-    pub fn arguments(&self, bytes: usize) -> Region {
-        self.memory.region(self.arguments_start(), bytes)
+    pub fn arguments(&self, offset: usize, bytes: usize) -> Region {
+        self.memory.region(self.arguments_start() + offset, bytes)
+    }
+
+    /// The same bytes, as a kernel reaches them.
+    pub fn arguments_as_slot(&self, offset: usize, bytes: usize) -> Region {
+        region(self.entries - 2, self.arguments_start() + offset, bytes)
     }
 }

@@ -1,5 +1,7 @@
 //! Steps that need no host, to commands at known sizes and addresses, in batches of bounded length and work.
 
+pub(super) mod ahead;
+
 use std::sync::Arc;
 
 use vulkhlo_core::{Dim, Error, Result, Symbol, SymbolValues};
@@ -210,7 +212,8 @@ impl<'a, 's> Translator<'a, 's> {
             Some(table) => (table, [words, sizes].concat()),
         };
         let pipeline = program.pipeline(kernel, &layout)?;
-        let launch = Launch { info, pipeline, bindings, push_constants, arguments, first_group: [0; 3], groups };
+        let launch =
+            Launch { info, pipeline, bindings, push_constants, arguments, first_group: [0; 3], groups, indirect: None };
 
         staged.iter().try_for_each(|staged| self.copy(staged.view, staged.copy))?;
         let operations = work.load().operations;
@@ -298,7 +301,7 @@ impl<'a, 's> Translator<'a, 's> {
         self.hazards.clear();
         if let Some(table) = self.table.filter(|_| !words.is_empty()) {
             batch[0].barrier_before = true;
-            let action = Action::Update { to: table.arguments(4 * words.len()), words };
+            let action = Action::Update { to: table.arguments(0, 4 * words.len()), words };
             batch.insert(0, Command { barrier_before: false, action, work: Work::default() });
         }
         batch

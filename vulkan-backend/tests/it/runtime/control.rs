@@ -8,7 +8,7 @@ use vulkhlo_core::ir::{BinaryOp, Collective, CollectiveKind, Element, GroupMode,
 use super::support::*;
 
 #[test]
-fn a_while_loop_takes_one_submission_an_iteration_and_is_recorded_once() {
+fn a_while_loop_is_recorded_once_and_with_pointers_runs_ahead_of_the_host() {
     for device in both_devices() {
         let mut p = Planner::new(&device);
         let (trips, total, left) = (p.input(1, Home::Input), p.output(1), p.buffer(1, Home::Arena));
@@ -23,8 +23,39 @@ fn a_while_loop_takes_one_submission_an_iteration_and_is_recorded_once() {
         let before = device.counters();
         assert_eq!(run(&executable, &[200]), [200 * 201 / 2]);
         let after = device.counters();
-        assert!(after.submissions - before.submissions <= 203);
+        assert!(after.submissions - before.submissions <= if device.target().takes_pointers() { 25 } else { 203 });
         assert!(after.recordings - before.recordings <= 3);
+        // The loop may end anywhere among the iterations that are queued.
+        (0..50).for_each(|trips| assert_eq!(run(&executable, &[trips]), [trips * (trips + 1) / 2]));
+    }
+}
+
+#[test]
+fn an_iteration_that_is_not_needed_copies_nothing_and_calls_nothing() {
+    for (device, calls) in both_devices().iter().flat_map(|device| [(device, false), (device, true)]) {
+        let mut p = Planner::new(device);
+        let (trips, total, last) = (p.input(1, Home::Input), p.output(1), p.output(2));
+        let [left, flag, passing] = [(); 3].map(|()| p.buffer(1, Home::Arena));
+        // The second word is not aligned, so a kernel works on a copy of it.
+        let (first, second) = (view(last.buffer, 0, 1), view(last.buffer, 1, 1));
+        let mut body = vec![
+            Step::Copy { from: total.clone(), to: first.clone() },
+            p.set(&passing, &[], 1),
+            repeat("i", 3, vec![p.add(&total, &[&passing], Dim::symbol("i"))]),
+            p.add(&second, &[], 1),
+            p.add(&left, &[], -1),
+        ];
+        body.extend(calls.then(|| callback(Host::REVERSE, &first, &first)));
+        let steps = vec![
+            p.set(&total, &[], 0),
+            p.set(&last, &[], 0),
+            p.set(&left, &[&trips], 0),
+            Step::While { condition: vec![p.set(&flag, &[&left], 0)], flag: first_byte(&flag), body },
+        ];
+        let (executable, before) = (p.load(device, steps), device.counters().submissions);
+        let outputs = executable.execute([upload(device, &[41])], &mut Host).unwrap();
+        assert_eq!(device.counters().submissions - before < 41, device.target().takes_pointers() && !calls);
+        assert_eq!([download(&outputs[0]), download(&outputs[1])], [vec![6 * 41], vec![6 * 40, 41]]);
     }
 }
 

@@ -139,6 +139,31 @@ fn hundreds_of_small_updates_are_one_dispatch_of_a_short_kernel() {
 }
 
 #[test]
+fn the_merged_steps_of_an_unrolled_loop_share_a_kernel() {
+    let step = |n: usize| {
+        let own = |(x, size, rate): (&str, usize, f32)| {
+            format!(
+                "c{x}{n} = f32[] constant({rate})  b{x}{n} = f32[{size}] broadcast(c{x}{n}), dimensions={{}}
+                 s{x}{n} = add({x}{n}, b{x}{n})  {x}{} = opt-barrier(s{x}{n})\n",
+                n + 1
+            )
+        };
+        [("x", 300, n as f32 + 0.5), ("y", 500, n as f32 + 0.25)].map(own).concat()
+    };
+    let steps: String = (0..20).map(step).collect();
+    let module = parse(&format!(
+        "main {{ x0 = f32[300] parameter(0)  y0 = f32[500] parameter(1)  {steps} r = (f32[300], f32[500]) tuple(x20, y20) }}"
+    ));
+    let inputs = [300, 500].map(|size| Tensor::zeros(vulkhlo_vulkan::Element::F32, vec![size]).unwrap());
+    let expected = interpreter::run(&module, inputs.to_vec(), &mut Alone).unwrap();
+    for target in targets() {
+        let plan = lower(&module, &target).unwrap();
+        assert!(plan.dispatch_count() < 40 && plan.kernel_count() <= 6, "{plan}");
+        assert_eq!(difference(&simulate(&module, &target, &inputs).unwrap(), &expected, exact), None);
+    }
+}
+
+#[test]
 fn merging_keeps_few_temporaries_alive_at_once() {
     let chain = |n| {
         format!(

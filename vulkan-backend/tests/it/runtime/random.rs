@@ -88,7 +88,7 @@ impl Generator {
                 let (condition, mut body) = (vec![self.planner.set(&flag, &[&left], 0)], self.body());
                 body.push(self.planner.add(&left, &[], -1));
                 vec![
-                    self.planner.set(&left, &[], self.rng.u32(..3)),
+                    self.planner.set(&left, &[], self.rng.choice([0, 1, 2, 7]).unwrap()),
                     Step::While { condition, flag: first_byte(&flag), body },
                 ]
             }
