@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use vulkhlo_compiler::plan::Step;
+use vulkhlo_compiler::plan::{Home, Step, View};
 use vulkhlo_core::ir::{Element, Tensor, TensorType};
 use vulkhlo_core::{ErrorKind, interpreter};
 use vulkhlo_simulator::{Input, Options, run_sparse};
@@ -11,6 +11,7 @@ use vulkhlo_vulkan::{Plan, Target, dump_spirv, lower, read_module};
 use crate::kernels::parse;
 
 const COUNT: usize = 5 << 30;
+const TAIL: usize = 128;
 const ADD: &str = "add { a = s32[] parameter(0)  b = s32[] parameter(1)  r = add(a, b) }";
 
 /// The large input's byte at an offset. Every bit of the offset counts.
@@ -124,13 +125,18 @@ fn gathers() {
     check(main, &[integers(Element::S32, &[4, 1], &rows)], |at| x(rows[at / 1024] as usize * 1024 + at % 1024));
 }
 
-/// The steps of `stored`, which make `y`, and then the last hundred elements of that from memory.
-fn tail_of(stored: &str, element: &str, count: usize) -> String {
-    format!(
-        "{stored}  kept = opt-barrier(y)  flat = {element}[{count}] reshape(kept)
-         r = {element}[100] slice(flat), slice={{[{}:{count}]}}",
-        count - 100
-    )
+/// [`check`] of the last bytes of an output that is too large to look at whole.
+fn check_tail(main: &str, others: &[Tensor], expected: impl Fn(usize) -> i64) {
+    let target = Target::built_in("nvidia").unwrap();
+    let mut plan = plan(main, &target);
+    assert!(plan.dispatches().any(|dispatch| plan[dispatch.kernel].needs_pointers()), "{plan}");
+    let ((ty, whole), tail) = (plan.outputs[0].clone(), plan.add_buffer(TAIL, Home::Output, "tail"));
+    let from = View { buffer: whole, offset: ty.bytes() - TAIL, bytes: TAIL.into() };
+    plan.steps.push(Step::Copy { from, to: plan.whole(tail) });
+    let count = TAIL / ty.element.bytes();
+    plan.outputs = vec![(TensorType::new(ty.element, [count]), tail)];
+    let first = ty.count().as_constant().unwrap() as usize - count;
+    check_plan(&plan, &target, others, |at| expected(first + at));
 }
 
 #[test]
@@ -141,16 +147,19 @@ fn maps_and_updates() {
          r = s64[100] slice(y), slice={{[5000000000:5000000100]}}"
     );
     check(&main, &[], |at| 5_000_000_000 + at as i64 + x(5_000_000_000 + at));
-    check(&tail_of(&format!("{input}  y = not(x)"), "s8", COUNT), &[], |at| !x(COUNT - 100 + at));
+    check_tail(&format!("{input}  y = not(x)"), &[], |at| !x(at));
 
-    let padded = format!("{input}  one = s8[] constant(1)  y = s8[{}] pad(x, one), padding=3_45", COUNT + 48);
-    check(&tail_of(&padded, "s8", COUNT + 48), &[], |at| if at < 55 { x(COUNT - 55 + at) } else { 1 });
+    let main = format!("{input}  one = s8[] constant(1)  y = s8[{}] pad(x, one), padding=3_45", COUNT + 48);
+    check_tail(&main, &[], |at| if at < COUNT + 3 { x(at - 3) } else { 1 });
 
-    let (new, start) = (integers(Element::S8, &[3], &[1, 2, 3]), integers(Element::S64, &[], &[COUNT as i64 - 50]));
-    let updated = format!("{input}  u = s8[3] parameter(1)  i = s64[] parameter(2)  y = dynamic-update-slice(x, u, i)");
-    let expected = |at| if (50..53).contains(&at) { at as i64 - 49 } else { x(COUNT - 100 + at) };
-    check(&tail_of(&updated, "s8", COUNT), &[new, start], expected);
+    let (new, start) = (integers(Element::S8, &[16], &[7; 16]), integers(Element::S64, &[], &[COUNT as i64 - 50]));
+    let main = format!("{input}  u = s8[16] parameter(1)  y = s8[{}] concatenate(x, u), dimensions={{0}}", COUNT + 16);
+    check_tail(&main, std::slice::from_ref(&new), |at| if at < COUNT { x(at) } else { 7 });
+    let main = format!("{input}  u = s8[16] parameter(1)  i = s64[] parameter(2)  y = dynamic-update-slice(x, u, i)");
+    check_tail(&main, &[new, start], |at| if (COUNT - 50..COUNT - 34).contains(&at) { 7 } else { x(at) });
 
+    let main = "x = s8[65536,81920] parameter(0)  t = s8[81920,65536] transpose(x), dimensions={1,0}";
+    check_tail(main, &[], |at| x(at % 65536 * 81920 + at / 65536));
     let main = "x = s8[70001,69997] parameter(0)  t = s8[69997,70001] transpose(x), dimensions={1,0}
                 flat = s8[4899859997] reshape(t)  r = s8[700] slice(flat), slice={[0:4899859997:7000003]}";
     check(main, &[], |at| x(at * 7_000_003 % 70001 * 69997 + at * 7_000_003 / 70001));
@@ -161,14 +170,24 @@ fn matmuls() {
     for rows in [1, 16] {
         let main = format!(
             "x = s8[5242880,1024] parameter(0)  v = s8[{rows},1024] parameter(1)
-             y = s32[5242880,{rows}] dot(x, v), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}
-             kept = opt-barrier(y)  r = s32[2,{rows}] slice(kept), slice={{[5242878:5242880], [0:{rows}]}}"
+             y = s32[5242880,{rows}] dot(x, v), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}"
         );
         let v = Vec::from_iter((0..rows * 1024).map(|at| at as i64 % 7 - 3));
-        let dot = |at: usize| (0..1024).map(|k| x((5_242_878 + at / rows) * 1024 + k) * v[at % rows * 1024 + k]).sum();
-        let target = Target::built_in("nvidia").unwrap();
-        check_plan(&plan(&main, &target), &target, &[integers(Element::S8, &[rows, 1024], &v)], dot);
+        let dot = |at: usize| (0..1024).map(|k| x(at / rows * 1024 + k) * v[at % rows * 1024 + k]).sum();
+        check_tail(&main, &[integers(Element::S8, &[rows, 1024], &v)], dot);
     }
+}
+
+#[test]
+fn random_bits_do_not_repeat_after_2_to_the_32() {
+    let main = format!(
+        "x = u64[2] parameter(0)  both = (u64[2], u32[{COUNT}]) rng-bit-generator(x), algorithm=rng_three_fry
+         bits = u32[{COUNT}] get-tuple-element(both), index=1  r = u32[2] slice(bits), slice={{[0:{COUNT}:4294967296]}}"
+    );
+    let (target, options) = (Target::built_in("nvidia").unwrap(), Options::default());
+    let state = Input::Tensor(integers(Element::U64, &[2], &[1, 2]));
+    let outputs = run_sparse(&plan(&main, &target), &target, &[state], &options).unwrap().outputs;
+    assert_ne!(outputs[0].data::<u32>()[0], outputs[0].data::<u32>()[1]);
 }
 
 #[test]

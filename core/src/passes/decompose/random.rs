@@ -68,7 +68,8 @@ fn threefry_bits<'g>(state: &mut [Val<'g>], ty: &TensorType) -> Val<'g> {
         state[1] = first + &count;
         return join(threefry(key, offsets(first, &count) + first));
     }
-    let offset = key.graph.iota(U32, std::slice::from_ref(&count), 0);
+    let is_long = count.as_constant().is_some_and(|count| count > u32::MAX.into());
+    let offset = key.graph.iota(if is_long { U64 } else { U32 }, std::slice::from_ref(&count), 0);
     let [size, inner] = paired_axis(offset, &ty.dims);
     let (line, pairs) = (offset / inner, (size + 1) / 2);
     let block = (line / size * pairs + line % size / 2) * inner + offset % inner;

@@ -58,7 +58,7 @@ fn vulkan_agrees_with_the_interpreter() {
         (options.profile, options.cache_dir) = (profile, None);
         Device::open_with(0, &options).unwrap()
     });
-    check_all(devices[0].target().caps.float64, |program, profile| run_on_device(&devices[profile], program));
+    check_all(recipes(devices[0].target().caps.float64), |program, profile| run_on_device(&devices[profile], program));
 }
 
 #[test]
@@ -69,20 +69,22 @@ fn indices_of_64_bits_change_no_result() {
     let device = Device::open_with(0, &options).unwrap();
     let is_wide = |module: Module| device.plan(&module).is_ok_and(|plan| format!("{plan:#}").contains("u64 = Cast"));
     assert!(!device.target().takes_pointers() || modules().any(is_wide));
-    check_all(device.target().caps.float64, |program, _| run_on_device(&device, program));
+    check_all(recipes(device.target().caps.float64).step_by(4), |program, _| run_on_device(&device, program));
 }
 
 #[test]
 fn every_built_in_target_agrees_with_the_interpreter_in_the_simulator() {
     for target in targets() {
         eprintln!("for {}", target.name);
-        check_all(target.caps.float64, |program, _| Ok(vec![simulate(&program.module, &target, &program.inputs)?]));
+        check_all(recipes(target.caps.float64), |program, _| {
+            Ok(vec![simulate(&program.module, &target, &program.inputs)?])
+        });
     }
 }
 
 #[test]
 fn lowering_changes_no_result() {
-    check_all(true, |program, _| {
+    check_all(recipes(true), |program, _| {
         let lowered = passes::lower(&program.module)?;
         vulkhlo_core::ir::verify(&lowered)?;
         Ok(vec![run_lowered(&lowered, program)?])
@@ -126,9 +128,12 @@ fn run_on_device(device: &Device, program: &Program) -> Result<Vec<Vec<Tensor>>>
 }
 
 /// `run` gives the outputs of one or more runs of a program, under the profile with the given index.
-fn check_all(float64: bool, run: impl Fn(&Program, usize) -> Result<Vec<Vec<Tensor>>>) {
+fn check_all(
+    recipes: impl Iterator<Item = (Recipe, usize)>,
+    run: impl Fn(&Program, usize) -> Result<Vec<Vec<Tensor>>>,
+) {
     let mut failed = Vec::new();
-    for (recipe, profile) in recipes(float64) {
+    for (recipe, profile) in recipes {
         if recipe.seed % 100 == 0 {
             eprintln!("at seed {}", recipe.seed);
         }

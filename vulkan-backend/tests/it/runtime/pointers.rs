@@ -110,10 +110,14 @@ fn descent(tensors: usize) -> (Module, Vec<Tensor>) {
     let module = parse(&format!(
         "main {{ x = s32[33] parameter(0)  y = negate(x)  {lines} all = (s32[33]{types}) tuple(y{names}) }}"
     ));
+    let inputs = inputs_of(&module);
+    (module, inputs)
+}
+
+fn inputs_of(module: &Module) -> Vec<Tensor> {
     let mut rng = fastrand::Rng::with_seed(1);
     let input = |ty: &TensorType| small_numbers(ty, &Default::default(), &mut rng);
-    let inputs = module.entry().parameter_types().flat_map(|ty| ty.leaves()).map(input).collect();
-    (module, inputs)
+    module.entry().parameter_types().flat_map(|ty| ty.leaves()).map(input).collect()
 }
 
 #[test]
@@ -140,44 +144,51 @@ fn hundreds_of_small_updates_are_one_dispatch_of_a_short_kernel() {
 
 #[test]
 fn the_merged_steps_of_an_unrolled_loop_share_a_kernel() {
-    let step = |n: usize| {
-        let own = |(x, size, rate): (&str, usize, f32)| {
-            format!(
-                "c{x}{n} = f32[] constant({rate})  b{x}{n} = f32[{size}] broadcast(c{x}{n}), dimensions={{}}
-                 s{x}{n} = add({x}{n}, b{x}{n})  {x}{} = opt-barrier(s{x}{n})\n",
-                n + 1
-            )
-        };
-        [("x", 300, n as f32 + 0.5), ("y", 500, n as f32 + 0.25)].map(own).concat()
+    const STEPS: usize = 20;
+    // Each row of two tables is made from the one before.
+    let row = |n: usize, x: &str, width: usize| {
+        let m = n + 1;
+        format!(
+            "k{x}{n} = s32[] constant({m})  s{x}{n} = slice({x}{n}), slice={{[{n}:{m}], [0:{width}]}}
+             u{x}{n} = not(s{x}{n})  {x}{m} = dynamic-update-slice({x}{n}, u{x}{n}, k{x}{n}, zero)\n"
+        )
     };
-    let steps: String = (0..20).map(step).collect();
+    let steps: String = (0..STEPS).map(|n| row(n, "x", 300) + &row(n, "y", 500)).collect();
     let module = parse(&format!(
-        "main {{ x0 = f32[300] parameter(0)  y0 = f32[500] parameter(1)  {steps} r = (f32[300], f32[500]) tuple(x20, y20) }}"
+        "main {{ x0 = s32[21,300] parameter(0)  y0 = s32[21,500] parameter(1)  zero = s32[] constant(0)
+         {steps} r = (s32[21,300], s32[21,500]) tuple(x{STEPS}, y{STEPS}) }}"
     ));
-    let inputs = [300, 500].map(|size| Tensor::zeros(vulkhlo_vulkan::Element::F32, vec![size]).unwrap());
-    let expected = interpreter::run(&module, inputs.to_vec(), &mut Alone).unwrap();
+    let inputs = inputs_of(&module);
+    let expected = interpreter::run(&module, inputs.clone(), &mut Alone).unwrap();
     for target in targets() {
         let plan = lower(&module, &target).unwrap();
-        assert!(plan.dispatch_count() < 40 && plan.kernel_count() <= 6, "{plan}");
+        let merged = plan.dispatches().filter(|dispatch| dispatch.info.schedule.contains(" | ")).count();
+        assert!(merged >= STEPS && plan.kernel_count() <= 10, "{plan}");
         assert_eq!(difference(&simulate(&module, &target, &inputs).unwrap(), &expected, exact), None);
     }
 }
 
 #[test]
 fn merging_keeps_few_temporaries_alive_at_once() {
+    // Each product takes 4 MiB.
     let chain = |n| {
         format!(
-            "x{n} = f32[1024,1024] parameter({n})  t{n} = negate(x{n})  b{n} = opt-barrier(t{n})
-             s{n} = f32[2,1024] slice(b{n}), slice={{[0:2], [0:1024]}}\n"
+            "x{n} = f32[1024,16] parameter({n})
+             t{n} = f32[1024,1024] dot(x{n}, x{n}), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}
+             s{n} = f32[1024] reduce(t{n}, zero), dimensions={{1}}, to_apply=add\n"
         )
     };
-    let (lines, names): (String, Vec<_>) = (0..200).map(|n| (chain(n), format!("s{n}"))).unzip();
-    let module =
-        parse(&format!("main {{ {lines} all = ({}) tuple({}) }}", ["f32[2,1024]"; 200].join(", "), names.join(", ")));
+    let (lines, names): (String, Vec<_>) = (0..100).map(|n| (chain(n), format!("s{n}"))).unzip();
+    let module = parse(&format!(
+        "add {{ a = f32[] parameter(0)  b = f32[] parameter(1)  r = add(a, b) }}
+         ENTRY main {{ zero = f32[] constant(0)  {lines} all = ({}) tuple({}) }}",
+        ["f32[1024]"; 100].join(", "),
+        names.join(", ")
+    ));
     let mut plan = lower(&module, &Target::built_in("nvidia").unwrap()).unwrap();
     let arena = vulkhlo_vulkan::DeviceSessionHandler::at_typical_sizes(&mut plan).unwrap();
     let bytes = arena.resolve(&Default::default()).unwrap().memory_size;
-    assert!(bytes <= 128 << 20 && plan.dispatch_count() <= 50, "{bytes} bytes for\n{plan}");
+    assert!((32 << 20..=128 << 20).contains(&bytes) && plan.dispatch_count() <= 20, "{bytes} bytes for\n{plan}");
 }
 
 #[test]
