@@ -18,6 +18,8 @@ pub struct Counters {
     pub bank_conflicts: u64,
     /// The multiply-adds of cooperative matrices.
     pub matrix_operations: u64,
+    /// The most iterations of all its loops that any one invocation ran.
+    pub serial_steps: u64,
 }
 
 impl Counters {

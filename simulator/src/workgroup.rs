@@ -27,6 +27,8 @@ pub struct Workgroup<'a> {
     pub lanes: usize,
     /// For each marker of a branch or loop, the position of the next one.
     next_marker: Vec<usize>,
+    /// For each invocation, the iterations of its loops so far.
+    iterations: Vec<u64>,
     /// For each instruction, the words of each invocation in turn, or of each element of an array.
     pub registers: Vec<Vec<Word>>,
     /// For each shared array, those of its elements.
@@ -73,6 +75,7 @@ impl<'a> Workgroup<'a> {
             size: size as usize,
             lanes: lanes as usize,
             next_marker,
+            iterations: vec![0; size as usize],
             registers: insts.iter().map(register).collect(),
             histories: vec![Vec::new(); insts.len()],
             control: vec![Word::default(); size as usize],
@@ -101,7 +104,10 @@ impl<'a> Workgroup<'a> {
         }
         self.number = number;
         self.shifts.fill(0);
-        self.block(0..self.insts.len(), &(0..self.size).collect::<Vec<_>>(), buffers, counters)
+        self.iterations.fill(0);
+        self.block(0..self.insts.len(), &(0..self.size).collect::<Vec<_>>(), buffers, counters)?;
+        counters.serial_steps = self.iterations.iter().copied().fold(counters.serial_steps, u64::max);
+        Ok(())
     }
 
     fn block(
@@ -134,6 +140,7 @@ impl<'a> Workgroup<'a> {
             } else {
                 let mut looping = active.to_vec();
                 while !looping.is_empty() {
+                    looping.iter().for_each(|&it| self.iterations[it] += 1);
                     self.block(position + 1..middle, &looping, buffers, counters)?;
                     looping = self.partition(self.insts[middle].args[0], &looping).0;
                     self.block(middle + 1..end, &looping, buffers, counters)?;

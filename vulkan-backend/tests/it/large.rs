@@ -217,3 +217,54 @@ fn kernels_of_smaller_tensors_keep_their_32_bits() {
     let layout = plan.dispatches().next().unwrap().usual_layout(&Target::built_in("nvidia").unwrap());
     assert_eq!(layout, vulkhlo_compiler::shader::spirv::Layout::Pointers { long: vec![true; 2] });
 }
+
+fn keep_first_workgroups(steps: &mut [Step]) {
+    for step in steps {
+        match step {
+            Step::Dispatch(dispatch) => dispatch.groups = dispatch.groups.each_ref().map(|count| count.minimum(1)),
+            Step::Repeat { body, .. } => keep_first_workgroups(body),
+            _ => {}
+        }
+    }
+}
+
+#[test]
+fn no_invocation_of_a_simulated_sort_scan_or_scatter_takes_a_thousand_steps() {
+    const N: usize = 1 << 24;
+    let callees = "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  r = add(a, b) }
+        below { a = f32[] parameter(0)  b = f32[] parameter(1)  r = compare(a, b), direction=LT }
+        apart { a = f32[] parameter(0)  b = f32[] parameter(1)  d = subtract(a, b)  r = compare(d, b), direction=LT }";
+    let scatter = |width: usize| {
+        let count = N / width;
+        format!(
+            "rows = f32[{count},{width}] reshape(x)  ids = s32[{count}] parameter(1)
+             table = f32[50000,{width}] broadcast(zero), dimensions={{}}
+             sums = f32[50000,{width}] scatter(table, ids, rows), update_window_dims={{1}}, inserted_window_dims={{0}},
+                 scatter_dims_to_operand_dims={{0}}, index_vector_dim=1, to_apply=sum
+             y = f32[{}] reshape(sums)",
+            50000 * width
+        )
+    };
+    let scan = format!("y = f32[{N}] reduce-window(x, zero), window={{size={N} pad={}_0}}, to_apply=sum", N - 1);
+    let sort = |comparator| format!("y = f32[{N}] sort(x), dimensions={{0}}, to_apply={comparator}");
+    for main in [sort("below"), sort("apart"), scan, scatter(1), scatter(64)] {
+        let module = parse(&format!(
+            "{callees} ENTRY main {{ x = f32[{N}] parameter(0)  zero = f32[] constant(0)  {main}
+             r = f32[1] slice(y), slice={{[7:8]}} }}"
+        ));
+        for target in ["nvidia", "android"].map(|name| Target::built_in(name).unwrap()) {
+            // The first workgroup of each dispatch runs, on memory that is all zero. So every update meets every other.
+            let mut plan = lower(&module, &target).unwrap();
+            for buffer in plan.buffers.iter_mut().filter(|buffer| buffer.home == Home::Arena) {
+                buffer.home = Home::Donated(plan.inputs.len());
+                plan.inputs.push(TensorType::new(Element::U8, [buffer.bytes.clone()]));
+            }
+            keep_first_workgroups(&mut plan.steps);
+            let inputs = Vec::from_iter(plan.inputs.iter().map(|ty| Input::Generated(ty.clone(), |_| 0)));
+            let outcome = run_sparse(&plan, &target, &inputs, &Options { seed: 1, max_workgroups: Some(2) });
+            let steps = outcome.unwrap_or_else(|fault| panic!("{fault}\n{plan}")).counters.serial_steps;
+            println!("{steps} steps on {}: {}", target.name, main.lines().next().unwrap());
+            assert!((2..1000).contains(&steps), "{steps} steps in\n{plan}");
+        }
+    }
+}
