@@ -67,8 +67,9 @@ fn conversions_of_halves_and_integer_dots_are_probed_where_they_are_offered() {
         d = s32[40,40] dot(a, a), lhs_contracting_dims={1}, rhs_contracting_dims={1}
         r = (f32[9], s32[40,40]) tuple(wide, d) }";
     let uses = |spoils_probes| {
-        let without_matrices = vec![Feature::CooperativeMatrix];
-        let device = open(|it| (it.spoils_probes, it.disabled) = (spoils_probes, without_matrices));
+        // A process probes each feature once, and another test counts the probes of these two.
+        let others = vec![Feature::CooperativeMatrix, Feature::Pointers];
+        let device = open(|it| (it.spoils_probes, it.disabled) = (spoils_probes, others));
         let offered = [device.target().caps.converts_halves(), device.target().caps.integer_dots];
         let kernels = device.plan(&read_module(text.as_bytes(), "test.hlo").unwrap()).unwrap().kernels;
         (offered, [kernels.iter().any(|it| it.converts_halves()), kernels.iter().any(|it| it.has_integer_dots())])
