@@ -51,7 +51,12 @@ def test_arithmetic_on_every_pair(dtype):
         results = {name: getattr(lax, name)(a) for name in unary.split()}
         return results | {name: getattr(lax, name)(a, b) for name in binary.split()} | {"clamp": lax.clamp(a, b, a.T)}
 
-    same_bits(program, *np.meshgrid(every(dtype), every(dtype)))
+    def oracle(a, b):
+        # JAX 0.11's XLA counts eight bits of a negative number, so it gets each number's own bits in a byte.
+        own_bits = a.astype(np.uint8) & (1 << bits_of(dtype)) - 1
+        return program(a, b) | {"population_count": lax.population_count(own_bits).astype(dtype)}
+
+    same_bits(program, *np.meshgrid(every(dtype), every(dtype)), oracle=oracle)
 
 
 @pytest.mark.parametrize("dtype", TYPES)
