@@ -93,3 +93,22 @@ def test_flax_and_optax(count):
     losses = Training(jax.devices()[:count]).run(10)
     assert_close(losses, Training(jax.devices("cpu")[:1]).run(10))
     assert float(losses[-1]) < float(losses[0]) / 2
+
+
+DECOMPOSITIONS = {
+    "solve": lambda a: jnp.linalg.solve(a, a[..., :2] + 1),
+    "complex solve": lambda a: jnp.linalg.solve(a * (1 + 1j), a[..., :2] * 1j),
+    "eigenvalues": jnp.linalg.eigvalsh,
+    "tridiagonal": lambda a: abs(lax.linalg.tridiagonal(a @ a.mT)[2]),
+}
+
+
+@pytest.mark.parametrize("name", DECOMPOSITIONS)
+@pytest.mark.parametrize("is_manual", [False, True])
+def test_decompositions_of_matrices_whose_types_have_shardings(name, is_manual):
+    matrices, function = normal(4, 5, 5) / 4 + np.eye(5, dtype=np.float32), DECOMPOSITIONS[name]
+    with jax.default_device(jax.devices("cpu")[0]):
+        expected = function(matrices)
+    with jax.set_mesh(jax.make_mesh((4,), ("a",), (jax.sharding.AxisType.Explicit,))):
+        sharded = jax.shard_map(function, out_specs=P("a")) if is_manual else function
+        assert_close(jax.jit(sharded)(jax.device_put(matrices, P("a"))), expected, 1e-4)

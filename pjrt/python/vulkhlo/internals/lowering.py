@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax._src import callback, checkify, debugging, sharding_impls, xla_bridge
+from jax._src import callback, checkify, config, debugging, sharding_impls, xla_bridge
 from jax._src.interpreters import mlir
 from jax._src.lax import linalg
 from jax._src.tpu.linalg import eigh
@@ -24,9 +24,9 @@ def extend() -> None:
     register = functools.partial(mlir.register_lowering, platform=PLATFORM)
     for primitive in [debugging.debug_callback_p, debugging.debug_print_p, checkify.check_p]:
         register(primitive, mlir._platform_specific_lowerings["cpu"][primitive].rule)
-    register(linalg.eigh_p, eigh._eigh_tpu_lowering)
-    register(linalg.lu_p, _lu)
-    register(linalg.tridiagonal_p, mlir.lower_fun(tridiagonal, multiple_results=True))
+    register(linalg.eigh_p, _on_plain_arrays(eigh._eigh_tpu_lowering))
+    register(linalg.lu_p, _on_plain_arrays(_lu))
+    register(linalg.tridiagonal_p, _on_plain_arrays(mlir.lower_fun(tridiagonal, multiple_results=True)))
     for primitive in [linalg.eig_p, linalg.schur_p, linalg.hessenberg_p, linalg.geqp3_p]:
         register(primitive, _on_host(primitive))
     emit_elsewhere = callback.emit_python_callback
@@ -65,6 +65,20 @@ def _lu(ctx: Any, a: Any) -> Sequence[Any]:
     if is_static and aval.dtype in ("float32", "float64") and min(aval.shape[-2:]) > 16 and aval.shape[-2] <= 1 << 16:
         return list(linalg._lu_tpu_lowering_rule(ctx, a))
     return list(mlir.lower_fun(linalg._lu_python, multiple_results=True)(ctx, a))
+
+
+def _on_plain_arrays(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """A rule that traces Python, which need not say how its loops and gathers are sharded or vary over a mesh."""
+
+    def plain_rule(ctx: Any, *operands: Any, **parameters: Any) -> Any:
+        def plain(avals: Any) -> list[Any]:
+            return [jax.core.ShapedArray(aval.shape, aval.dtype) for aval in avals]
+
+        with config._check_vma(False):
+            plain_ctx = ctx.replace(avals_in=plain(ctx.avals_in), avals_out=plain(ctx.avals_out))
+            return rule(plain_ctx, *operands, **parameters)
+
+    return plain_rule
 
 
 def _on_host(primitive: Any) -> Callable[..., Any]:
