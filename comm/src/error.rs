@@ -23,10 +23,12 @@ pub enum ErrorKind {
     Refused,
     /// The operating system, the network or the MPI library failed.
     System,
+    /// A launched job failed after the reader of its standard output had left.
+    BrokenPipe,
 }
 
 impl ErrorKind {
-    /// Every kind. A kind travels between ranks as its place here.
+    /// Every kind that a rank can have. A kind travels between ranks as its place here.
     pub(crate) const ALL: [Self; 7] =
         [Self::Invalid, Self::Mismatch, Self::RankLost, Self::Timeout, Self::Aborted, Self::Refused, Self::System];
 }

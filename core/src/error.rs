@@ -48,12 +48,19 @@ struct Details {
     message: String,
     span: Span,
     help: Option<String>,
+    is_broken_pipe: bool,
 }
 
 impl Error {
     /// An error of any kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), span: Span::default(), help: None }))
+        Self(Box::new(Details {
+            kind,
+            message: message.into(),
+            span: Span::default(),
+            help: None,
+            is_broken_pipe: false,
+        }))
     }
 
     /// An error of the kind [`ErrorKind::Invalid`].
@@ -115,6 +122,12 @@ impl Error {
     pub fn span(&self) -> &Span {
         &self.0.span
     }
+
+    /// Whether it is only that the reader of a pipe has left.
+    #[doc(hidden)]
+    pub fn is_broken_pipe(&self) -> bool {
+        self.0.is_broken_pipe
+    }
 }
 
 impl fmt::Display for Details {
@@ -139,6 +152,8 @@ impl fmt::Debug for Error {
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
-        Self::new(ErrorKind::Io, error.to_string())
+        let mut own = Self::new(ErrorKind::Io, error.to_string());
+        own.0.is_broken_pipe = error.kind() == std::io::ErrorKind::BrokenPipe;
+        own
     }
 }

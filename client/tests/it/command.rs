@@ -244,14 +244,33 @@ fn inspect_compiles_for_a_built_in_target_with_no_driver() {
     assert_mentions(&run("--target voodoo", 2).stderr, &["nvidia, amd, intel, apple, android"]);
 }
 
-#[test]
-fn a_closed_pipe_is_an_error() {
+/// The command must end as if `SIGPIPE` had ended it.
+#[track_caller]
+fn assert_ends_quietly(command: &mut Command) {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
-    // Another test's child process may hold the pipe open for a moment, so this prints more than a pipe can hold.
+    assert_eq!(finish(command.stdout(writer), 141).stderr, "");
+}
+
+#[test]
+fn a_closed_pipe_ends_the_command_quietly() {
+    // Another test's child process may hold the pipe open for a moment, so these print more than a pipe can hold.
     let scratch = Scratch::new();
-    fs::write(scratch.path("module.hlo"), MODULE.replace("product", &"long_name".repeat(20_000))).unwrap();
-    let printed = finish(scratch.command("inspect module.hlo --emit hlo").stdout(writer), 1);
+    fs::write(scratch.path("long.hlo"), MODULE.replace("product", &"long_name".repeat(20_000))).unwrap();
+    assert_ends_quietly(&mut scratch.command("inspect long.hlo --emit hlo"));
+    if cfg!(unix) {
+        fs::write(scratch.path("large.hlo"), "HloModule m ENTRY e { ROOT x = s32[99999] iota(), iota_dimension=0 }")
+            .unwrap();
+        assert_ends_quietly(&mut scratch.command("run large.hlo -o /dev/stdout --device interpreter"));
+        assert_ends_quietly(&mut scratch.command("launch -n 2 -- yes"));
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_full_standard_output_is_an_error() {
+    let (scratch, full) = (Scratch::new(), fs::File::create("/dev/full").unwrap());
+    let printed = finish(scratch.command("inspect module.hlo --emit hlo").stdout(full), 1);
     assert_mentions(&printed.stderr, &["error: standard output"]);
 }
 

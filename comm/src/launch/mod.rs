@@ -6,6 +6,8 @@ mod output;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{env, io};
@@ -150,13 +152,15 @@ struct Job {
     /// With the rank of each, or `None` for an MPI launcher.
     running: Vec<(Option<usize>, Child)>,
     forwarders: Vec<JoinHandle<()>>,
+    /// Whether standard output has lost its reader. A rank then loses its own, and fails when it next prints.
+    is_unread: Arc<AtomicBool>,
     mailbox: Option<Mailbox>,
 }
 
 impl Job {
     fn new() -> Result<Self> {
         let family = Family::new().map_err(|error| Error::cannot("start the job's watchdog", error))?;
-        Ok(Self { family, running: Vec::new(), forwarders: Vec::new(), mailbox: None })
+        Ok(Self { family, running: Vec::new(), forwarders: Vec::new(), is_unread: Arc::default(), mailbox: None })
     }
 
     fn start(&mut self, command: &mut Command, rank: Option<usize>) -> Result<()> {
@@ -165,9 +169,15 @@ impl Job {
         let mut child = command.spawn().map_err(|error| Error::cannot(format!("start {program}"), error))?;
         let (out, err) = (child.stdout.take(), child.stderr.take());
         self.running.push((rank, child));
-        if let (Some(out), Some(err)) = (out, err) {
-            self.forwarders.push(system::spawn("output", move || output::forward(rank, out, io::stdout()))?);
-            self.forwarders.push(system::spawn("output", move || output::forward(rank, err, io::stderr()))?);
+        if let (Some(mut out), Some(err)) = (out, err) {
+            let is_unread = self.is_unread.clone();
+            self.forwarders.push(system::spawn("output", move || {
+                let passed = output::forward(rank, &mut out, io::stdout());
+                if passed.is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+                    is_unread.store(true, Ordering::SeqCst);
+                }
+            })?);
+            self.forwarders.push(system::spawn("output", move || _ = output::forward(rank, err, io::stderr()))?);
         }
         Ok(())
     }
@@ -180,6 +190,9 @@ impl Job {
         let Some(mut first) = failures.iter().min_by_key(|(_, status)| status.code().is_some()) else {
             return Ok(());
         };
+        if self.is_unread.load(Ordering::SeqCst) {
+            return Err(Error::new(ErrorKind::BrokenPipe, "the job ended after its standard output was closed"));
+        }
         // The ranks know better: the one at fault may have stalled, be on another host, or be the last to exit.
         if let Some(error) = self.mailbox.as_ref().and_then(Mailbox::first_error) {
             match failures.iter().find(|(rank, _)| *rank == error.rank()) {

@@ -1,19 +1,19 @@
 //! Passes a rank's output on, a whole labelled line at a time.
 
-use std::io::{BufReader, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 
 /// A longer line is broken, so that memory stays bounded.
 const MAX_LINE_BYTES: usize = 64 << 10;
 
 /// Copies until either end closes. A carriage return ends a line too, so that a progress bar is not held back.
-pub(super) fn forward(rank: Option<usize>, from: impl Read, mut to: impl Write) {
+pub(super) fn forward(rank: Option<usize>, from: impl Read, mut to: impl Write) -> io::Result<()> {
     let label = rank.map(|rank| format!("[rank {rank}] ")).unwrap_or_default().into_bytes();
     let (mut line, mut after_return) = (label.clone(), false);
     let mut emit = |line: &mut Vec<u8>| {
         line.push(b'\n');
         let written = to.write_all(line);
         line.truncate(label.len());
-        written.is_ok()
+        written
     };
     for byte in BufReader::new(from).bytes().map_while(Result::ok) {
         let ends = match byte {
@@ -25,13 +25,14 @@ pub(super) fn forward(rank: Option<usize>, from: impl Read, mut to: impl Write) 
             }
         };
         after_return = byte == b'\r' && ends;
-        if ends && !emit(&mut line) {
-            return;
+        if ends {
+            emit(&mut line)?;
         }
     }
     if line.len() > label.len() {
-        emit(&mut line);
+        emit(&mut line)?;
     }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -39,7 +40,7 @@ mod tests {
     #[test]
     fn every_line_gets_one_label() {
         let mut output = Vec::new();
-        super::forward(Some(3), &b"a\r\n\r\n\r1%\r2%\n\nlast"[..], &mut output);
+        super::forward(Some(3), &b"a\r\n\r\n\r1%\r2%\n\nlast"[..], &mut output).unwrap();
         let expected = "[rank 3] a\n[rank 3] \n[rank 3] 1%\n[rank 3] 2%\n[rank 3] \n[rank 3] last\n";
         assert_eq!(String::from_utf8(output).unwrap(), expected);
     }

@@ -1,9 +1,10 @@
 //! `vulkhlo launch`.
 
 use std::ffi::OsString;
+use std::io;
 
 use vulkhlo::Result;
-use vulkhlo::distributed::comm::Launcher;
+use vulkhlo::distributed::comm::{self, Launcher};
 use vulkhlo::distributed::communication_error;
 
 use crate::ranks::parse_count;
@@ -38,6 +39,9 @@ impl Launch {
         if let (Some(host), Some(hosts), Some(rendezvous)) = (self.host, self.hosts, self.rendezvous) {
             launcher = launcher.across(host, hosts, rendezvous);
         }
-        launcher.run().map_err(communication_error)
+        launcher.run().map_err(|error| match error.kind() {
+            comm::ErrorKind::BrokenPipe => io::Error::from(io::ErrorKind::BrokenPipe).into(),
+            _ => communication_error(error),
+        })
     }
 }

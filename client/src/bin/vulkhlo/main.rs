@@ -22,6 +22,9 @@ use std::process::ExitCode;
 use clap::Parser;
 use vulkhlo::Result;
 
+/// What a shell reports for a program that wrote to a closed pipe.
+const BROKEN_PIPE: u8 = 141;
+
 /// Runs XLA programs (HLO or StableHLO) on Vulkan devices.
 #[derive(Parser)]
 #[command(name = "vulkhlo", version)]
@@ -49,6 +52,7 @@ fn main() -> ExitCode {
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is_broken_pipe() => ExitCode::from(BROKEN_PIPE),
         Err(error) => {
             note(format_args!("error: {error}"));
             ExitCode::FAILURE
