@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental import io_callback
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from oracle import assert_close, normal
@@ -86,6 +87,21 @@ def test_a_callback_runs_once_outside_shard_map_and_on_each_device_inside():
     inner = jax.shard_map(note, mesh=mesh, in_specs=P("a", "b"), out_specs=P("a", "b"), check_vma=False)
     assert_close(jax.jit(lambda x: inner(note(x)))(x), normal(8, 4) + 2)
     assert seen == [(8, 4)] + [(4, 2)] * 4
+
+
+def test_ordered_callbacks_inside_shard_map_run_in_order_on_each_device():
+    seen, mesh = [], mesh_of("vulkan")
+
+    def note(x):
+        io_callback(lambda x: seen.append(x.item()), None, x, ordered=True)
+        return io_callback(lambda x: seen.append(x.item()) or x + 10, x, x + 10, ordered=True)
+
+    inner = jax.shard_map(note, mesh=mesh, in_specs=P(("a", "b")), out_specs=P(("a", "b")), check_vma=False)
+    twice = jax.jit(lambda x: inner(inner(x)))
+    np.testing.assert_array_equal(twice(twice(jnp.arange(4))), np.arange(80, 84))
+    jax.effects_barrier()
+    for device in range(4):
+        assert [number for number in seen if number % 10 == device] == list(range(device, 80, 10))
 
 
 @pytest.mark.parametrize("count", [1, 4])

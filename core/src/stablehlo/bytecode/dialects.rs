@@ -92,7 +92,7 @@ impl Tables<'_> {
     pub(super) fn decode_attribute(&mut self, dialect: Dialect, entry: &mut Cursor) -> Result<Attr> {
         use Dialect::{Builtin, Shardy, Vhlo};
 
-        if dialect == Dialect::Other {
+        if !matches!(dialect, Builtin | Shardy | Vhlo) {
             return Ok(Attr::opaque("an attribute of another dialect"));
         }
         Ok(match (dialect, entry.varint()?) {
@@ -204,8 +204,11 @@ impl Tables<'_> {
     }
 
     pub(super) fn decode_type(&mut self, dialect: Dialect, entry: &mut Cursor) -> Result<Ty> {
-        use Dialect::{Builtin, Vhlo};
+        use Dialect::{Builtin, Stablehlo, Vhlo};
 
+        if dialect == Stablehlo && entry.index()? == 0 {
+            return Ok(Ty::Token);
+        }
         if !matches!(dialect, Builtin | Vhlo) {
             return Ok(Ty::Other("of another dialect".into()));
         }

@@ -12,6 +12,8 @@ use crate::{Result, Span};
 pub enum Dialect {
     Builtin,
     Vhlo,
+    /// Only for its token type, which stays unversioned where an op of Shardy's has it.
+    Stablehlo,
     Shardy,
     Other,
 }
@@ -50,6 +52,7 @@ impl<'a> Tables<'a> {
             let dialect = match &**lookup(dialects, sizes.index()?, "dialect")? {
                 "builtin" => Dialect::Builtin,
                 "vhlo" => Dialect::Vhlo,
+                "stablehlo" => Dialect::Stablehlo,
                 "sdy" => Dialect::Shardy,
                 _ => Dialect::Other,
             };
