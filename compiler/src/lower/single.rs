@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use vulkhlo_core::ir::{Constraint, Module, Op, Relation, TensorType};
+use vulkhlo_core::ir::{Constraint, Module, Op, TensorType};
 use vulkhlo_core::{Dim, Symbol, SymbolValues, passes};
 
 use crate::graph::{other_axes, select};
@@ -19,7 +19,7 @@ pub fn of(module: &Module) -> Option<(Module, Dim)> {
     rows.iter().for_each(|symbol| ones.set(symbol.clone(), 1));
     let is_broken = |Constraint { value, relation, .. }: &Constraint| {
         let value = value.substitute(&|symbol| ones.get(symbol).map(Dim::from)).as_constant();
-        value.is_some_and(|value| value < 0 || value > 0 && *relation == Relation::IsZero)
+        value.is_some_and(|value| !relation.holds(value))
     };
     if rows.is_empty() || module.constraints.iter().any(is_broken) {
         return None;

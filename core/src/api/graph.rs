@@ -187,10 +187,7 @@ fn at_bounds<'a>(dims: impl IntoIterator<Item = &'a DynamicDim>) -> Substitution
 
 fn substitute_in(computations: &[Computation], by: &Substitution) -> Vec<Computation> {
     let mut computations = computations.to_vec();
-    for instr in computations.iter_mut().flat_map(|computation| &mut computation.instrs) {
-        instr.op = instr.op.map_dims(|dim| substitute(dim, by));
-        instr.ty = instr.ty.map_dims(&mut |dim| substitute(dim, by));
-    }
+    computations.iter_mut().for_each(|computation| computation.replace_dims(|dim| substitute(dim, by)));
     computations
 }
 

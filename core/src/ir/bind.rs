@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Constraint, Dim, Relation, Symbol, SymbolValues, TensorType};
+use super::{Constraint, Dim, Symbol, SymbolValues, TensorType};
 use crate::{Error, Result};
 
 /// One axis of one input.
@@ -92,12 +92,7 @@ fn solve_one(axis: &Axis, values: &SymbolValues) -> Option<(Symbol, i64)> {
 }
 
 fn check(constraint: &Constraint, values: &SymbolValues) -> Result<()> {
-    let value = constraint.value.eval(values)?;
-    let holds = match constraint.relation {
-        Relation::IsZero => value == 0,
-        Relation::IsNotNegative => value >= 0,
-    };
-    if holds {
+    if constraint.relation.holds(constraint.value.eval(values)?) {
         return Ok(());
     }
     let mut message = constraint.message.clone();
@@ -111,6 +106,7 @@ fn check(constraint: &Constraint, values: &SymbolValues) -> Result<()> {
 mod tests {
     use super::*;
     use crate::ir::Element::F32;
+    use crate::ir::Relation;
 
     fn bind(inputs: [[i64; 2]; 2], constraints: &[Constraint]) -> Result<SymbolValues> {
         let (b, n) = (Dim::symbol("b"), Dim::symbol("n"));

@@ -72,6 +72,15 @@ pub enum Relation {
     IsNotNegative,
 }
 
+impl Relation {
+    pub fn holds(self, value: i64) -> bool {
+        match self {
+            Self::IsZero => value == 0,
+            Self::IsNotNegative => value >= 0,
+        }
+    }
+}
+
 /// Something that the symbols must satisfy, checked before each run.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Constraint {
@@ -116,6 +125,13 @@ impl Index<CompId> for Module {
 }
 
 impl Computation {
+    /// Replaces each size in its ops and types. Nothing is checked again.
+    pub(crate) fn replace_dims(&mut self, mut replace: impl FnMut(&Dim) -> Dim) {
+        for instr in &mut self.instrs {
+            (instr.op, instr.ty) = (instr.op.map_dims(&mut replace), instr.ty.map_dims(&mut replace));
+        }
+    }
+
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (InstrId, &Instr)> {
         self.instrs.iter().enumerate().map(|(index, instr)| (InstrId::new(index), instr))
     }

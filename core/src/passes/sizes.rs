@@ -9,9 +9,8 @@ use crate::{Result, SymbolValues};
 /// fails if an op cannot have such sizes.
 pub fn with_sizes(flat: &Module, values: &SymbolValues) -> Result<Module> {
     let mut sized = flat.clone();
-    let mut replace = |dim: &Dim| dim.substitute(&|symbol| values.get(symbol).map(Dim::from));
-    for instr in sized.computations.iter_mut().flat_map(|computation| &mut computation.instrs) {
-        (instr.op, instr.ty) = (instr.op.map_dims(&mut replace), instr.ty.map_dims(&mut replace));
+    for computation in &mut sized.computations {
+        computation.replace_dims(|dim| dim.substitute(&|symbol| values.get(symbol).map(Dim::from)));
     }
     rebuild(&sized, &Prune::new(&sized))
 }

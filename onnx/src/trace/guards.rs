@@ -20,12 +20,8 @@ pub struct Guards {
 
 /// Whether a guard holds, if its symbols are bound.
 pub fn holds(guard: &Constraint, values: &SymbolValues) -> Option<bool> {
-    guard.value.symbols().iter().all(|symbol| values.get(symbol).is_some()).then(|| {
-        guard
-            .value
-            .eval(values)
-            .is_ok_and(|value| if guard.relation == Relation::IsZero { value == 0 } else { value >= 0 })
-    })
+    let is_bound = guard.value.symbols().iter().all(|symbol| values.get(symbol).is_some());
+    is_bound.then(|| guard.value.eval(values).is_ok_and(|value| guard.relation.holds(value)))
 }
 
 impl Guards {
@@ -39,7 +35,7 @@ impl Guards {
         let is_equality = relation == Relation::IsZero;
         let offset = value.substitute(&|_: &Symbol| Some(Dim::ZERO)).as_constant().unwrap_or(0);
         if value.as_constant().is_some() || offset.unsigned_abs() >= BEYOND_SIZES {
-            return if is_equality { offset == 0 } else { offset >= 0 };
+            return relation.holds(offset);
         }
         if value.overflowed() || value.at_most(-1) || (is_equality && Dim::ONE.at_most(&value)) {
             return false;
@@ -53,7 +49,7 @@ impl Guards {
             return outcome == 1;
         }
         let hint = outcomes[1].0.eval(&self.hints).ok();
-        let outcome = hint.map_or(likely, |hint| if is_equality { hint == 0 } else { hint >= 0 });
+        let outcome = hint.map_or(likely, |hint| relation.holds(hint));
         let sign = [["<", ">="], ["!=", "=="]][usize::from(is_equality)][usize::from(outcome)];
         let message = format!("the computation is for sizes with {a} {sign} {b}, but these are {{0}} and {{1}}");
         let (value, relation) = outcomes[usize::from(outcome)].clone();
