@@ -3,7 +3,7 @@
 //! Each group is cut into tiles of rows. A tile is one batch of an ordinary matmul, which gathers its matrix in place,
 //! so a matrix whose group is empty is never read.
 
-use crate::ir::{BinaryOp, Dim, Dot, Element, Indexing, Op};
+use crate::ir::{BinaryOp, Dot, Element, Op};
 use crate::rewrite::Val;
 
 /// The most rows in a tile, and those where the number of rows is symbolic.
@@ -29,18 +29,18 @@ pub(super) fn matmul<'g>(rows: Val<'g>, matrices: Val<'g>, sizes: Val<'g>, eleme
     let last = (spans.reduce(BinaryOp::Add, &[0]) - 1).max(0);
     let tile = graph.iota(Element::S32, std::slice::from_ref(&tiles), 0).min(last);
     let group = count_up_to(tile_ends, tile);
-    let first = take(starts, group) + (tile - take(tile_starts, group)) * height;
+    let first = starts.take(0, group) + (tile - tile_starts.take(0, group)) * height;
     let places = [tiles.clone(), height.into()];
-    let tiled = take(rows, first.broadcast(&places, &[0]) + graph.iota(Element::S32, &places, 1));
+    let tiled = rows.take(0, first.broadcast(&places, &[0]) + graph.iota(Element::S32, &places, 1));
     let dot =
         Dot { lhs_batch: vec![0], rhs_batch: vec![0], lhs_contracting: vec![2], rhs_contracting: vec![1], element };
-    let products = graph.add(Op::Dot(dot.into()), &[tiled, take(matrices, group)]);
+    let products = graph.add(Op::Dot(dot.into()), &[tiled, matrices.take(0, group)]);
 
     let (row, dims) = (graph.iota(Element::S32, std::slice::from_ref(&count), 0), [count, matrices.dim(2)]);
     let group = count_up_to(ends, row);
-    let place = take(tile_starts * height - starts, group) + row;
-    let results = take(products.reshape(&[tiles * height, matrices.dim(2)]), place);
-    row.less(take(ends, group)).broadcast(&dims, &[0]).select(results, 0)
+    let place = (tile_starts * height - starts).take(0, group) + row;
+    let results = products.reshape(&[tiles * height, matrices.dim(2)]).take(0, place);
+    row.less(ends.take(0, group)).broadcast(&dims, &[0]).select(results, 0)
 }
 
 /// For each element of a vector, its sum with all before it.
@@ -55,20 +55,4 @@ fn count_up_to<'g>(ends: Val<'g>, places: Val<'g>) -> Val<'g> {
     let pairs = [places.dim(0), ends.dim(0)];
     let is_past = places.broadcast(&pairs, &[0]).at_least(ends.broadcast(&pairs, &[1]));
     is_past.convert(Element::S32).reduce(BinaryOp::Add, &[1])
-}
-
-/// The slices of `x` at these indices along its first axis. An index past the end takes the last.
-fn take<'g>(x: Val<'g>, indices: Val<'g>) -> Val<'g> {
-    let indexing = Indexing {
-        window_axes: (indices.rank()..indices.rank() + x.rank() - 1).collect(),
-        collapsed_axes: vec![0],
-        index_map: vec![0],
-        operand_batching_axes: Vec::new(),
-        indices_batching_axes: Vec::new(),
-        index_vector_axis: indices.rank(),
-        indices_are_sorted: false,
-        unique_indices: false,
-    };
-    let slice_sizes = x.dims_with(0, &[Dim::ONE]);
-    x.graph.add(Op::Gather { indexing: indexing.into(), slice_sizes }, &[x, indices])
 }

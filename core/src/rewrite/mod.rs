@@ -3,6 +3,7 @@
 
 pub(crate) mod barriers;
 mod control;
+mod gather;
 mod graph;
 mod rules;
 mod scalarize;

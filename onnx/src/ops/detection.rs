@@ -20,7 +20,7 @@ fn suppress<'g>(c: &Call<'_, 'g>) -> Result<Val<'g>> {
         return Ok(graph.zeros(&TensorType::new(S64, [0, 3])));
     }
     let [scores, order] = tensor::sorted(scores, 2, true);
-    let boxes = tensor::gather(boxes, 1, 1..2, order.insert_axis(3));
+    let boxes = boxes.gather(1, 1..2, order.insert_axis(3));
     let edges = |axis: usize| {
         let (a, b) = (boxes.index(3, axis), boxes.index(3, axis + 2));
         if c.flag("center_point_box") { [a - b * 0.5, a + b * 0.5] } else { [a.min(b), a.max(b)] }
@@ -37,7 +37,7 @@ fn suppress<'g>(c: &Call<'_, 'g>) -> Result<Val<'g>> {
             let (trip, left, kept, threshold, edges) = (state[0], state[1], state[2], state[4], &state[5..]);
             let place = scope.graph.iota(S32, &dims, 2);
             let best = left.select(place, &dims[2]).folded(Minimum, &[2]);
-            let of_best = |x| tensor::gather(x, 2, 2..3, best.insert_axis(3));
+            let of_best = |x| Val::gather(x, 2, 2..3, best.insert_axis(3));
             let overlap = |axis: usize| {
                 let (low, high) = (edges[2 * axis], edges[2 * axis + 1]);
                 (high.min(of_best(high)) - low.max(of_best(low))).max(0)

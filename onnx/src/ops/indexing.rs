@@ -51,7 +51,7 @@ pub fn take_along<'g>(scope: &Scope<'g>, mut x: Val<'g>, axis: usize, indices: V
         x = x.slice(other, 0, indices.dim(other));
     }
     let indices = wrapped(indices, indices.like(&x.dim(axis))).move_axis(axis, rank - 1).insert_axis(rank);
-    Ok(tensor::gather(x.move_axis(axis, rank - 1), rank - 1, rank - 1..rank, indices).move_axis(rank - 1, axis))
+    Ok(x.move_axis(axis, rank - 1).gather(rank - 1, rank - 1..rank, indices).move_axis(rank - 1, axis))
 }
 
 /// The axes of `x` from `first` on that the last axis of `indices` addresses, and the indices with none negative.
@@ -76,7 +76,7 @@ fn gather_nd<'g>(c: &Call<'_, 'g>) -> Result<Val<'g>> {
     if c.is_empty(x) {
         return Ok(x.like(0).broadcast_to(&slices(x, axes.end, indices)));
     }
-    Ok(tensor::gather(x, batch, axes, indices))
+    Ok(x.gather(batch, axes, indices))
 }
 
 /// The sizes of the slices of `x` from the axis `first` on, one for each index.
@@ -159,5 +159,5 @@ pub fn write_cache<'g>(
         source = modulo(source, source.like(&cache.dim(axis)));
     }
     let is_new = (source.at_least(0) & source.less(&update.dim(axis))).broadcast(&cache.dims(), &[0, axis]);
-    Ok(is_new.select(tensor::gather(update, 1, axis..axis + 1, source.insert_axis(2)), cache))
+    Ok(is_new.select(update.gather(1, axis..axis + 1, source.insert_axis(2)), cache))
 }

@@ -33,7 +33,7 @@ pub fn weighted_pixels<'g>(image: Val<'g>, taps: &[Vec<Tap<'g>>]) -> Vec<Val<'g>
         corners = corners.iter().flat_map(|corner| taps.iter().map(|tap| extend(corner, tap))).collect();
     }
     let pixels = |(place, weight, inside): (Val<'g>, Val<'g>, Val<'g>)| {
-        let pixels = tensor::gather(image.merged(2..image.rank()), 1, 2..3, place.insert_axis(place.rank()));
+        let pixels = image.merged(2..image.rank()).gather(1, 2..3, place.insert_axis(place.rank()));
         inside.insert_axis(1).select(pixels * weight.insert_axis(1), 0)
     };
     corners.into_iter().map(pixels).collect()

@@ -10,7 +10,7 @@ use vulkhlo_core::ir::{
 use vulkhlo_core::rewrite::{Graph, Operand, Val};
 use vulkhlo_core::{Error, Result};
 
-pub use self::indexing::{gather, scatter, wrapped};
+pub use self::indexing::{scatter, wrapped};
 pub use self::loops::{Scan, Trip, function, while_loop};
 
 /// An axis that may count from the end.
@@ -221,11 +221,6 @@ pub trait Tensors<'g>: Sized {
             (batch.map(Vec::from), contracted.map(Vec::from));
         let dot = Dot { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting, element };
         other.graph.add(Op::Dot(Box::new(dot)), &[self.this(), other])
-    }
-
-    /// The slices at `indices` along an axis, whose place the axes of `indices` take.
-    fn take(self, axis: usize, indices: Val<'g>) -> Val<'g> {
-        gather(self.this(), 0, axis..axis + 1, indices.insert_axis(indices.rank()))
     }
 }
 

@@ -3,8 +3,7 @@
 use super::control::{repeat, repeat_while};
 use super::linalg::{columns, identity, nan_unless, reduce_matrices, rows, transposed};
 use super::{Val, sort_by_key};
-use crate::interpreter::other_axes;
-use crate::ir::{BinaryOp, Dim, Direction, Element, Indexing, Op};
+use crate::ir::{BinaryOp, Dim, Direction, Element};
 
 /// Convergence is quadratic, and takes about ten sweeps.
 const MAX_SWEEPS: i64 = 40;
@@ -36,7 +35,7 @@ pub(super) fn eigh(triangle: Val, lower: bool, sort: bool) -> Vec<Val> {
     let (mut vectors, mut values) = (v, elements(a, index, index).real());
     if sort {
         let [sorted, order] = sort_by_key(values, a.graph.iota(Element::S32, &values.dims(), 2), Direction::Lt);
-        (vectors, values) = (take_columns_of_each(v, order.reshape(&[a.dim(0), n])), sorted);
+        (vectors, values) = (v.take_each(1, 2, order.reshape(&[a.dim(0), n])), sorted);
     }
     [vectors, values].map(|result| nan_unless(scale.is_finite(), result)).into()
 }
@@ -68,7 +67,7 @@ fn rotate<'g>(partners: Val<'g>, [a, v, negligible]: [Val<'g>; 3]) -> [Val<'g>; 
     let versine = tangent * tangent / (secant * (secant + 1.0));
 
     let mix = |x: Val<'g>, axis: usize, versine: Val<'g>, sine: Val<'g>| {
-        x + (take(x, axis, partners) * sine - x.map_parts(|part| part * versine))
+        x + (x.take(axis, partners) * sine - x.map_parts(|part| part * versine))
     };
     let rotated = mix(mix(a, 2, versine, sine), 1, transposed(versine), transposed(sine).conj());
     let vanishes = rows(a).equals(as_row(partners)) & !rests;
@@ -77,30 +76,5 @@ fn rotate<'g>(partners: Val<'g>, [a, v, negligible]: [Val<'g>; 3]) -> [Val<'g>; 
 
 /// The elements at the given rows and columns of each matrix, as `[batch, 1, n]`.
 fn elements<'g>(a: Val<'g>, rows: Val<'g>, columns: Val<'g>) -> Val<'g> {
-    take(a.reshape(&[a.dim(0), Dim::ONE, a.dim(1) * a.dim(2)]), 2, rows * &a.dim(2) + columns)
-}
-
-fn indexing(axis: usize, batched: bool) -> Indexing {
-    let batch = if batched { vec![0] } else { Vec::new() };
-    Indexing {
-        window_axes: other_axes(3, &[&batch[..], &[axis]].concat()),
-        collapsed_axes: vec![axis],
-        index_map: vec![axis],
-        index_vector_axis: 1 + batch.len(),
-        operand_batching_axes: batch.clone(),
-        indices_batching_axes: batch,
-        indices_are_sorted: false,
-        unique_indices: false,
-    }
-}
-
-fn take<'g>(a: Val<'g>, axis: usize, indices: Val<'g>) -> Val<'g> {
-    let op = Op::Gather { indexing: Box::new(indexing(axis, false)), slice_sizes: a.dims_with(axis, &[Dim::ONE]) };
-    a.graph.add(op, &[a, indices])
-}
-
-/// `indices` are `[batch, n]`.
-fn take_columns_of_each<'g>(a: Val<'g>, indices: Val<'g>) -> Val<'g> {
-    let op = Op::Gather { indexing: Box::new(indexing(2, true)), slice_sizes: vec![Dim::ONE, a.dim(1), Dim::ONE] };
-    a.graph.add(op, &[a, indices])
+    a.reshape(&[a.dim(0), Dim::ONE, a.dim(1) * a.dim(2)]).take(2, rows * &a.dim(2) + columns)
 }

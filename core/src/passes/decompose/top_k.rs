@@ -2,7 +2,7 @@
 
 use super::bits::unsigned;
 use super::{Routines, Val, sort_by_key};
-use crate::ir::{BinaryOp, Class, Dim, Direction, Element, Indexing, Op};
+use crate::ir::{BinaryOp, Class, Dim, Direction, Element, Op};
 
 /// With shorter blocks than this, sorting whole rows is as fast.
 const MIN_BLOCK: i64 = 4;
@@ -20,7 +20,9 @@ pub(super) fn top_k<'g>(routines: Routines, x: Val<'g>, k: &Dim, largest: bool) 
     }
     let rows = x.reshape(&[x.dims()[..axis].iter().product(), x.dim(axis)]);
     let indices = by_blocks(if largest { ranks(rows) } else { !ranks(rows) }, k, block.into());
-    [take(rows, indices), indices].map(|result| result.reshape(&x.dims_with(axis, std::slice::from_ref(k)))).into()
+    [rows.take_each(1, 1, indices), indices]
+        .map(|result| result.reshape(&x.dims_with(axis, std::slice::from_ref(k))))
+        .into()
 }
 
 fn by_sorting<'g>(x: Val<'g>, k: &Dim, direction: Direction) -> [Val<'g>; 2] {
@@ -40,7 +42,7 @@ fn by_blocks<'g>(ranks: Val<'g>, k: &Dim, block: Dim) -> Val<'g> {
     let [chosen, _] = sort_by_key(chosen, chosen, Direction::Lt);
     let within = graph.iota(Element::S32, &[Dim::ONE, Dim::ONE, block.clone()], 2);
     let candidates = (chosen.insert_axis(2) * &block + within).reshape(&[rows, k * &block]);
-    let [_, indices] = sort_by_key(take(padded, candidates), candidates, Direction::Gt);
+    let [_, indices] = sort_by_key(padded.take_each(1, 1, candidates), candidates, Direction::Gt);
     indices.slice(1, 0, k)
 }
 
@@ -54,19 +56,4 @@ fn ranks(x: Val) -> Val {
         Class::Signed => bits ^ sign,
         _ => bits,
     }
-}
-
-/// The elements of each row at that row's indices.
-fn take<'g>(rows: Val<'g>, indices: Val<'g>) -> Val<'g> {
-    let indexing = Box::new(Indexing {
-        window_axes: Vec::new(),
-        collapsed_axes: vec![1],
-        index_map: vec![1],
-        operand_batching_axes: vec![0],
-        indices_batching_axes: vec![0],
-        index_vector_axis: 2,
-        indices_are_sorted: false,
-        unique_indices: false,
-    });
-    rows.graph.add(Op::Gather { indexing, slice_sizes: vec![Dim::ONE; 2] }, &[rows, indices])
 }
