@@ -66,6 +66,8 @@ pub(crate) struct Contents {
     pub graph: Graph,
     pub functions: HashMap<usize, Function>,
     pub weights: Vec<Weight>,
+    /// Whether any node has a `seed`.
+    pub is_seeded: bool,
     pub metadata: Vec<(String, String)>,
 }
 

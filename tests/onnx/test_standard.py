@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from onnx_support import RANDOM, build, check, normal, session
 
@@ -158,11 +159,68 @@ def test_random_numbers_have_their_distributions(tmp_path):
               b = Bernoulli (x) d = Dropout (x, ratio, yes) m = Multinomial <sample_size = 20000> (logits)"""
     weights = {"ratio": np.float32(0.75), "yes": True, "logits": np.log(np.float32([[0.1, 0.9]]))}
     model = build(body, "n, u, b, d, m", {"x": ("f", ["count"])}, weights)
-    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
-    (first, second), _ = session(tmp_path / "m.onnx", [{"x": np.full(20000, 0.25, "f")}] * 2)
+    first, second = runs_of(tmp_path, model, *[{"x": np.full(20000, 0.25, "f")}] * 2)
     moments = [[first[name].mean(), first[name].std()] for name in "nubdm"]
     np.testing.assert_allclose(moments, [[1, 2], [3, 0.577], [0.25, 0.433], [0.25, 0.433], [0.9, 0.3]], rtol=0.05)
     assert abs(np.corrcoef([first["n"], second["n"], first["u"]]) - np.eye(3)).max() < 0.03
+
+
+def runs_of(folder, model, *runs):
+    (folder / "m.onnx").write_bytes(model.SerializeToString())
+    return session(folder / "m.onnx", runs)[0]
+
+
+def test_a_seed_fixes_the_numbers_of_its_node(tmp_path):
+    def draw(seed, before=""):
+        body = f"""{before} n = RandomNormalLike <seed = {seed}.0> (x) u = RandomUniformLike <seed = {seed}.5> (x)
+            b = Bernoulli <seed = {seed}.0> (x) d = Dropout <seed = {seed}> (x, ratio, yes)
+            m = Multinomial <sample_size = 20000, seed = {seed}.0> (logits)"""
+        weights = {"ratio": np.float32(0.5), "yes": True, "logits": np.float32([[0, 0]])}
+        model = build(body, "other, " * bool(before) + "n, u, b, d, m", {"x": ("f", ["count"])}, weights)
+        runs = runs_of(tmp_path, model, *[{"x": np.full(20000, 0.5, "f")}] * 2)
+        return [np.vstack([run[name] for name in "nubdm"]) for run in runs]
+
+    first, second = draw(1)
+    np.testing.assert_allclose(first.std(1), [1, 0.289, 0.5, 0.5, 0.5], rtol=0.03)
+    np.testing.assert_allclose(first.mean(1), [0, 0.5, 0.5, 0.5, 0.5], atol=0.03)
+    for again in second, *draw(1, "other = RandomUniformLike (x)"):
+        np.testing.assert_array_equal(again, first)
+    for seed in 0, -1:
+        assert abs(np.corrcoef(first, draw(seed)[0])[:5, 5:]).max() < 0.03
+
+
+def test_each_trip_of_a_loop_draws_its_own_seeded_numbers(tmp_path):
+    draw = "RandomUniform <seed = 3.0, shape = [100]> ()"
+    loop = "Loop (n, yes) <body = trip (int64 i, bool go) => (bool on, float[] r) { on = Identity (go) r = %s }>"
+    body = f"""rolled = {loop % draw}
+        scanned = Scan (x) <num_scan_inputs = 1, body = trip (float one) => (float[100] r) {{ r = {draw} }}>
+        empty = SequenceEmpty () full = Loop (n, yes, empty) <body = trip (int64 i, bool go, seq(float[]) old)
+            => (bool on, seq(float[]) new) {{ on = Identity (go) r = {draw} new = SequenceInsert (old, r) }}>
+        unrolled = ConcatFromSequence <axis = 0, new_axis = 1> (full)
+        nested = Loop (n, yes) <body = outer (int64 j, bool more) => (bool still, float[] s) {{
+            still = Identity (more) s = {loop % draw} }}>"""
+    model = build(body, "rolled, scanned, unrolled, nested", {"x": ("f", [3])}, {"n": 3, "yes": True})
+    first, second = runs_of(tmp_path, model, *[{"x": normal(3)}] * 2)
+    np.testing.assert_equal(first, second)
+    np.testing.assert_array_equal(first["scanned"], first["rolled"])
+    np.testing.assert_array_equal(first["unrolled"], first["rolled"])
+    assert np.unique([first["rolled"], *first["nested"]]).size >= 1195
+
+
+@pytest.mark.parametrize(
+    "to", [onnx.TensorProto.INT4, onnx.TensorProto.UINT4, onnx.TensorProto.INT2, onnx.TensorProto.UINT2]
+)
+def test_casts_to_integers_of_few_bits(to, tmp_path):
+    body = " ".join(f"q{x} = Cast <to = {to}> ({x}) y{x} = Cast <to = 6> (q{x})" for x in "abcf")
+    limits = ml_dtypes.iinfo(onnx.helper.tensor_dtype_to_np_dtype(to))
+    whole, fractions = np.arange(-300, 301), np.arange(limits.min - 0.25, limits.max + 0.5, 0.25, np.float32)
+    inputs = {"a": whole + (1 << 40), "b": np.int16(whole), "c": np.uint8(whole), "f": fractions}
+    check(body, "ya, yb, yc, yf", inputs | {"f": fractions[fractions % 1 != 0.5]}, opset=25)
+
+    model = build(body, "yf", {name: (x.dtype, x.shape) for name, x in inputs.items()}, opset=25)
+    inside, outside = runs_of(tmp_path, model, inputs, inputs | {"f": fractions * 100})
+    np.testing.assert_array_equal(inside["yf"], np.rint(fractions))
+    np.testing.assert_array_equal(outside["yf"], np.clip(fractions * 100, limits.min, limits.max))
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])

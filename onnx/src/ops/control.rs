@@ -6,7 +6,7 @@
 use super::prelude::*;
 use crate::graph::Graph;
 use crate::tensor::{Scan, function, while_loop};
-use crate::trace::{Bindings, Value};
+use crate::trace::{Bindings, Stream, Value};
 
 const SCAN: &str =
     "body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes scan_output_directions";
@@ -18,7 +18,7 @@ operators! { c:
         ensure!(c.inputs.len() >= 2 && body.outputs.len() + 1 >= c.inputs.len(), "its body has too few outputs");
         c.structured(|| rolled(c, body))?.map_or_else(|| unrolled(c, body), |results| Ok(values(&results)))?
     };
-    "Scan" 8 MANY SCAN => if c.version < 9 { batched_scan(c)? } else { scan(c, &c.tensors()?)? };
+    "Scan" 8 MANY SCAN => if c.version < 9 { batched_scan(c)? } else { scan(c, c.stream(), &c.tensors()?)? };
 }
 
 fn values<'g>(tensors: &[Val<'g>]) -> Vec<Value<'g>> {
@@ -43,12 +43,14 @@ fn types(tensors: &[Val]) -> Vec<TensorType> {
 struct Captured<'a, 'g> {
     graph: &'a Graph,
     values: Bindings<'a, 'g>,
+    /// The stream comes first, if there is one.
     passed: Vec<Val<'g>>,
+    stream: Stream<'g>,
 }
 
 impl<'a, 'g> Captured<'a, 'g> {
-    fn new(c: &Call<'a, 'g>, graph: &'a Graph) -> Result<Self> {
-        let (values, mut passed) = (c.captures(graph)?, Vec::new());
+    fn new(c: &Call<'a, 'g>, graph: &'a Graph, stream: Stream<'g>) -> Result<Self> {
+        let (values, mut passed) = (c.captures(graph)?, Vec::from_iter(stream));
         for name in &graph.captures {
             let members = match &values[name.as_str()] {
                 Value::Tensor(x) => std::slice::from_ref(x),
@@ -59,15 +61,16 @@ impl<'a, 'g> Captured<'a, 'g> {
                 |x: Val<'g>| matches!(x.splat().unwrap_or(x).instr().op, Op::Constant(_)) || c.known_sizes(x).is_some();
             passed.extend(members.iter().filter(|&&x| !is_known(x)));
         }
-        Ok(Self { graph, values, passed })
+        Ok(Self { graph, values, passed, stream })
     }
 
-    /// Lowers the subgraph in a computation that is given `passed`.
+    /// Lowers the subgraph in a computation that is given `passed`. A loop gives the number of its `trip`.
     fn lower<'f>(
         &self,
         c: &Call<'a, 'g>,
         scope: &Scope<'f>,
         passed: &[Val<'f>],
+        trip: Option<Val<'f>>,
         arguments: &[Val<'f>],
     ) -> Result<Vec<Val<'f>>> {
         let inside = |&x: &Val<'g>| match (self.passed.iter().position(|&other| other == x), c.known_sizes(x)) {
@@ -80,7 +83,9 @@ impl<'a, 'g> Captured<'a, 'g> {
             Value::Sequence(members) => (name.as_str(), Value::Sequence(members.iter().map(inside).collect())),
             Value::Nothing => (name.as_str(), Value::Nothing),
         };
-        tensors(&c.lower_in(scope, self.graph, self.graph.captures.iter().map(bind).collect(), values(arguments))?)
+        let (given, outer) = (self.graph.captures.iter().map(bind).collect(), self.stream.map(|_| passed[0]));
+        let stream = trip.map_or(outer, |trip| scope.stream_of(outer, trip));
+        tensors(&c.lower_in(scope, self.graph, given, stream, values(arguments))?)
     }
 }
 
@@ -89,10 +94,10 @@ fn branch<'g>(c: &Call<'_, 'g>) -> Result<Vec<Value<'g>>> {
     let both = || {
         let (mut operands, mut branches, mut first) = (vec![condition], Vec::new(), Vec::new());
         for graph in graphs {
-            let captured = Captured::new(c, graph)?;
+            let captured = Captured::new(c, graph, c.stream())?;
             operands.push(c.graph.tuple(&captured.passed));
             branches.push(function(c, &captured.passed, |scope, passed| {
-                let mut results = captured.lower(c, scope, passed, &[])?;
+                let mut results = captured.lower(c, scope, passed, None, &[])?;
                 conform_all(scope, &mut results, &first)?;
                 first = types(&results);
                 Ok(results)
@@ -102,19 +107,19 @@ fn branch<'g>(c: &Call<'_, 'g>) -> Result<Vec<Value<'g>>> {
     };
     match if c.is_cheap(condition) { None } else { c.structured(both)? } {
         Some(results) => Ok(results),
-        None => c.inline(graphs[usize::from(c.number(condition)? == 0)], Vec::new()),
+        None => c.inline(graphs[usize::from(c.number(condition)? == 0)], c.stream(), Vec::new()),
     }
 }
 
 fn rolled<'a, 'g>(c: &Call<'a, 'g>, body: &'a Graph) -> Result<Vec<Val<'g>>> {
-    let (graph, carried, captured) = (c.graph, tensors(&c.inputs[2..])?, Captured::new(c, body)?);
+    let (graph, carried, captured) = (c.graph, tensors(&c.inputs[2..])?, Captured::new(c, body, c.stream())?);
     let (zero, count) = (tensor::size(graph, S64, 0), carried.len());
     let (limit, starts) =
         (c.scalar(0).unwrap_or_else(|| zero.like(i64::MAX)), c.scalar(1).unwrap_or_else(|| zero.equals(0)));
     let (mut never_breaks, draws) = (false, c.tracer.draws.get());
     let step = function(c, &[&[zero], &carried[..], &captured.passed].concat(), |scope, all| {
         let arguments = [&[all[0], tensor::size(scope.graph, Pred, 1)], &all[1..=count]].concat();
-        let mut results = captured.lower(c, scope, &all[count + 1..], &arguments)?;
+        let mut results = captured.lower(c, scope, &all[count + 1..], Some(all[0]), &arguments)?;
         results[0] = results[0].reshape(&[]);
         never_breaks = scope.known_sizes(results[0]) == Some(vec![Dim::ONE]);
         conform_all(scope, &mut results[1..], &types(&carried)).map(|()| results)
@@ -162,7 +167,8 @@ fn unrolled<'a, 'g>(c: &Call<'a, 'g>, body: &'a Graph) -> Result<Vec<Value<'g>>>
     let (yes, mut carried, mut trips) = (tensor::size(c.graph, Pred, 1), c.inputs[2..].to_vec(), Vec::new());
     let mut goes_on = c.scalar(1).unwrap_or(yes);
     while (trips.len() as i64) < limit && c.number(goes_on)? != 0 {
-        let results = c.inline(body, [values(&[tensor::size(c.graph, S64, trips.len()), yes]), carried].concat())?;
+        let number = tensor::size(c.graph, S64, trips.len());
+        let results = c.inline(body, c.stream_of(c.stream(), number), [values(&[number, yes]), carried].concat())?;
         let (next, slices) = results[1..].split_at(c.inputs.len() - 2);
         (goes_on, carried) = (results[0].tensor()?, next.into());
         trips.push(tensors(slices)?);
@@ -171,7 +177,7 @@ fn unrolled<'a, 'g>(c: &Call<'a, 'g>, body: &'a Graph) -> Result<Vec<Value<'g>>>
     Ok([carried, values(&stacks)].concat())
 }
 
-fn scan<'g>(c: &Call<'_, 'g>, inputs: &[Val<'g>]) -> Result<Vec<Val<'g>>> {
+fn scan<'g>(c: &Call<'_, 'g>, stream: Stream<'g>, inputs: &[Val<'g>]) -> Result<Vec<Val<'g>>> {
     let body = c.subgraph("body")?;
     let count =
         inputs.len().checked_sub(c.positive("num_scan_inputs")? as usize).filter(|&count| count <= body.outputs.len());
@@ -185,9 +191,10 @@ fn scan<'g>(c: &Call<'_, 'g>, inputs: &[Val<'g>]) -> Result<Vec<Val<'g>>> {
         sequences.push(if is_reversed { x.flipped(0) } else { x });
     }
     let as_loop = || {
-        let captured = Captured::new(c, body)?;
+        let captured = Captured::new(c, body, stream)?;
         Scan { trips: sequences[0].dim(0), carried, sequences: &sequences, fixed: &captured.passed }.run(c, |trip| {
-            let mut results = captured.lower(c, trip.scope, trip.fixed, &[trip.carried, trip.slices].concat())?;
+            let arguments = [trip.carried, trip.slices].concat();
+            let mut results = captured.lower(c, trip.scope, trip.fixed, Some(trip.number), &arguments)?;
             conform_all(trip.scope, &mut results, &types(carried)).map(|()| results)
         })
     };
@@ -195,7 +202,7 @@ fn scan<'g>(c: &Call<'_, 'g>, inputs: &[Val<'g>]) -> Result<Vec<Val<'g>>> {
         let (mut state, mut trips) = (carried.to_vec(), Vec::new());
         for trip in 0..c.constant(&sequences[0].dim(0))? as usize {
             state.extend(sequences.iter().map(|x| x.index(0, trip)));
-            state = tensors(&c.inline(body, values(&state))?)?;
+            state = tensors(&c.inline(body, c.stream_of(stream, trip as i64), values(&state))?)?;
             trips.push(state.split_off(carried.len()));
         }
         Ok::<_, Error>([state, stack_all(c, &trips, body.outputs.len() - carried.len())?].concat())
@@ -217,6 +224,8 @@ fn batched_scan<'g>(c: &Call<'_, 'g>) -> Result<Vec<Val<'g>>> {
     }
     let batch = c.constant(&c.input(1)?.dim(0))? as usize;
     let inputs = tensors(&c.inputs[1..])?;
-    let one = |entry: usize| scan(c, &Vec::from_iter(inputs.iter().map(|x| x.index(0, entry))));
+    let one = |entry: usize| {
+        scan(c, c.stream_of(c.stream(), entry as i64), &Vec::from_iter(inputs.iter().map(|x| x.index(0, entry))))
+    };
     stack_all(c, &(0..batch).map(one).collect::<Result<Vec<_>>>()?, c.subgraph("body")?.outputs.len())
 }

@@ -126,8 +126,11 @@ fn bitcast<'g>(c: &Call<'_, 'g>) -> Result<Val<'g>> {
     Ok(if to == Pred || x.element() == Pred { x.convert(to) } else { x.bitcast(to) })
 }
 
-/// A cast to an 8-bit float saturates, unless the attribute says otherwise.
+/// A cast to an 8-bit float saturates, unless the attribute says otherwise. One to an integer of 4 or 2 bits rounds.
 pub fn cast<'g>(c: &Call<'_, 'g>, x: Val<'g>, to: Element) -> Result<Val<'g>> {
+    if x.element().is_float() && to.is_integer() && to.is_packed() {
+        return Ok(x.widened().rounded().convert(to));
+    }
     let Some(format) = to.format().filter(|_| to.bits() == 8 && to != x.element()) else { return Ok(x.convert(to)) };
     let largest = match format.specials {
         Specials::ExponentOnly => return Err(Error::unsupported(format!("a cast to {to} is not supported"))),

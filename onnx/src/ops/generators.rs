@@ -74,13 +74,25 @@ fn declared(c: &Call) -> Result<TensorType> {
     Ok(TensorType::new(F32, c.ints("shape").ok_or_else(|| missing("shape"))?.iter().copied()))
 }
 
-/// Numbers from 0 up to 1, as `f32`. Each stage of a model starts the same stream of `rng`, so that gives only a key.
-fn uniform<'g>(scope: &Scope<'g>, dims: &[Dim]) -> Val<'g> {
-    let (graph, draws) = (scope.graph, &scope.tracer.draws);
-    let number = |value: i64| tensor::size(graph, Element::U64, value);
-    let key =
-        graph.add(Op::Rng { distribution: Distribution::Uniform, dims: Vec::new() }, &[number(0), number(i64::MAX)]);
-    let state = graph.stack(&[key + draws.replace(draws.get() + 1), number(0)], 0);
+/// Numbers from 0 up to 1, as `f32`.
+fn uniform<'g>(c: &Call<'_, 'g>, dims: &[Dim]) -> Val<'g> {
+    uniform_from(key(c), 0, dims)
+}
+
+/// A seed and the trips of the loops around it fix a node's numbers. Without one, `rng` gives a key for each run, and no
+/// more than that, since each stage of a model starts the same stream of it.
+fn key<'g>(c: &Call<'_, 'g>) -> Val<'g> {
+    let (number, draws) = (|value: i64| tensor::size(c.graph, Element::U64, value), &c.tracer.draws);
+    if let Some(seed) = c.seed() {
+        return c.stream().unwrap_or_else(|| number(0)) + tensor::size(c.graph, S64, seed).convert(Element::U64);
+    }
+    let rng = Op::Rng { distribution: Distribution::Uniform, dims: Vec::new() };
+    c.graph.add(rng, &[number(0), number(i64::MAX)]) + draws.replace(draws.get() + 1)
+}
+
+/// The parts of a key's numbers are further apart than any tensor is long.
+fn uniform_from<'g>(key: Val<'g>, part: i64, dims: &[Dim]) -> Val<'g> {
+    let state = key.graph.stack(&[key, key.like(part << 48)], 0);
     let ty = TensorType::new(Element::U32, [dims.iter().product::<Dim>()]);
     let bits = state.apply(Op::RngBitGenerator { algorithm: RngAlgorithm::ThreeFry, ty }).member(1);
     ((bits >> 8).convert(F32) * 0.5f64.powi(24)).reshape(dims)
@@ -93,7 +105,9 @@ fn between<'g>(c: &Call<'_, 'g>, ty: TensorType) -> Result<Val<'g>> {
 
 /// By Box and Muller's method.
 fn normal<'g>(c: &Call<'_, 'g>, ty: TensorType) -> Result<Val<'g>> {
-    let standard = ((-uniform(c, &ty.dims)).log1p() * -2.0).sqrt() * (uniform(c, &ty.dims) * TAU).cos();
+    let key = key(c);
+    let [radius, angle] = [0, 1].map(|part| uniform_from(key, part, &ty.dims));
+    let standard = ((-radius).log1p() * -2.0).sqrt() * (angle * TAU).cos();
     let drawn = standard * c.float("scale").unwrap_or(1.0) + c.float("mean").unwrap_or(0.0);
     Ok(drawn.convert(c.element("dtype")?.unwrap_or(ty.element)))
 }

@@ -79,8 +79,8 @@ fn map<'g>(c: &Call<'_, 'g>) -> Result<Vec<Value<'g>>> {
             Value::Sequence(members) => members.get(index).copied().map(Value::Tensor).ok_or_else(outside),
             other => Ok(other.clone()),
         };
-        for (all, one) in results.iter_mut().zip(c.inline(body, c.inputs.iter().map(argument).collect::<Result<_>>()?)?)
-        {
+        let arguments = c.inputs.iter().map(argument).collect::<Result<_>>()?;
+        for (all, one) in results.iter_mut().zip(c.inline(body, c.stream_of(c.stream(), index as i64), arguments)?) {
             all.push(one.tensor()?);
         }
     }

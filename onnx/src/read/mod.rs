@@ -51,6 +51,7 @@ pub fn read(bytes: Bytes, path: Option<&Path>) -> Result<Contents> {
         called: Vec::new(),
         weights: Vec::new(),
         nodes: 0,
+        is_seeded: false,
         unsupported: Unsupported::default(),
     };
     let outer = opsets(&model.opset_import);
@@ -67,7 +68,8 @@ pub fn read(bytes: Bytes, path: Option<&Path>) -> Result<Contents> {
     }
     let metadata = model.metadata_props.iter().map(|entry| (entry.key().into(), text(entry.value()))).collect();
     let file = path.map(|path| path.display().to_string());
-    Ok(Contents { name, file, inputs: inputs?, graph, functions, weights: reader.weights, metadata })
+    let Reader { weights, is_seeded, .. } = reader;
+    Ok(Contents { name, file, inputs: inputs?, graph, functions, weights, is_seeded, metadata })
 }
 
 /// Counts the messages in a message, each of which is far larger in memory than on the wire.
@@ -120,6 +122,7 @@ struct Reader<'a> {
     called: Vec<usize>,
     weights: Vec<Weight>,
     nodes: usize,
+    is_seeded: bool,
     unsupported: Unsupported,
 }
 
@@ -171,6 +174,7 @@ impl Reader<'_> {
         let Some(callee) = callee else { return Ok(None) };
         let attributes = attributes.map_err(|error| error.about(&label))?;
         self.nodes += 1;
+        self.is_seeded |= attributes.iter().any(|(name, _)| name == "seed");
         Ok(Some(Node { id: self.nodes, label, callee, inputs: proto.input, outputs: proto.output, attributes }))
     }
 

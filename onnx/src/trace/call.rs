@@ -7,7 +7,7 @@ use vulkhlo_core::rewrite::Val;
 use vulkhlo_core::{Error, Result};
 
 use super::walk::Frame;
-use super::{Bindings, Scope, Value};
+use super::{Bindings, Scope, Stream, Value};
 use crate::graph::{Attribute, Graph, Node};
 use crate::read::element;
 
@@ -152,9 +152,21 @@ impl<'a, 'g> Call<'a, 'g> {
         graph.captures.iter().map(|name| Ok((name.as_str(), self.frame.get(name)?))).collect()
     }
 
+    pub fn stream(&self) -> Stream<'g> {
+        self.frame.stream
+    }
+
+    /// The attribute `seed` as bits. It is a float for some operators, and an integer for others.
+    pub fn seed(&self) -> Option<i64> {
+        match self.attribute("seed")? {
+            Attribute::Int(seed) => Some(*seed),
+            _ => self.float("seed").map(|seed| seed.to_bits() as i64),
+        }
+    }
+
     /// Lowers a subgraph in place.
-    pub fn inline(&self, graph: &'a Graph, arguments: Vec<Value<'g>>) -> Result<Vec<Value<'g>>> {
-        self.lower_in(self.scope, graph, self.captures(graph)?, arguments)
+    pub fn inline(&self, graph: &'a Graph, stream: Stream<'g>, arguments: Vec<Value<'g>>) -> Result<Vec<Value<'g>>> {
+        self.lower_in(self.scope, graph, self.captures(graph)?, stream, arguments)
     }
 
     /// Lowers a subgraph in any scope.
@@ -163,12 +175,13 @@ impl<'a, 'g> Call<'a, 'g> {
         scope: &Scope<'f>,
         graph: &'a Graph,
         mut given: Bindings<'a, 'f>,
+        stream: Stream<'f>,
         arguments: Vec<Value<'f>>,
     ) -> Result<Vec<Value<'f>>> {
         let (takes, count) = (graph.inputs.len(), arguments.len());
         ensure!(takes == count, "its subgraph takes {takes} inputs, but is given {count}");
         given.extend(graph.inputs.iter().map(String::as_str).zip(arguments));
-        let outputs = scope.walk(graph, given, self.frame.attributes, self.frame.depth + 1);
+        let outputs = scope.walk(graph, given, self.frame.attributes, stream, self.frame.depth + 1);
         self.name_next(self.node.outputs.first().map_or("", String::as_str));
         outputs
     }

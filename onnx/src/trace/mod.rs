@@ -22,7 +22,7 @@ pub use self::call::Call;
 pub use self::facts::Facts;
 pub use self::guards::holds;
 pub use self::reads::{Expected, Read, integers};
-pub use self::walk::{Bindings, Value};
+pub use self::walk::{Bindings, Stream, Value};
 use crate::Model;
 use crate::graph::WeightId;
 use crate::model::Contents;
@@ -50,7 +50,7 @@ pub struct Tracer<'m> {
     /// One that turned out to be such.
     to_inline: Cell<Option<usize>>,
     nodes: &'m Cell<usize>,
-    /// How many random operators have been lowered.
+    /// How many random operators without a seed have been lowered.
     pub draws: Cell<i64>,
 }
 
@@ -108,7 +108,7 @@ impl<'g> Scope<'g> {
             given.insert(&input.name, self.graph.parameter(ty.clone()).into());
         }
         self.graph.status()?;
-        let outputs = self.walk(&model.graph, given, &[], 0)?;
+        let outputs = self.walk(&model.graph, given, &[], None, 0)?;
         let tensor = |(value, name): (Value, &String)| match value {
             Value::Tensor(tensor) => Ok(tensor.id),
             _ => Err(Error::unsupported(format!("the output {name:?} is not a tensor"))

@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 
-use vulkhlo_core::ir::{Instr, Op, Type};
+use vulkhlo_core::ir::{Element, Instr, Op, Type};
 use vulkhlo_core::limits::check;
-use vulkhlo_core::rewrite::Val;
+use vulkhlo_core::rewrite::{Operand, Val};
 use vulkhlo_core::{Error, Result, Span};
 
 use super::{Call, Scope};
 use crate::graph::{Attribute, Callee, Graph, Node};
 use crate::limits::{MAX_DEPTH, MAX_NODES};
+use crate::tensor;
 
 /// A value of ONNX. Sequences and optionals exist only while a model is lowered.
 #[derive(Clone)]
@@ -39,11 +40,16 @@ impl<'g> Value<'g> {
 pub type Bindings<'a, 'g> = HashMap<&'a str, Value<'g>>;
 pub type Attributes<'a> = [(&'a str, &'a Attribute)];
 
+/// A `u64` that tells apart the trips of the loops around a node, so that a seeded node draws other numbers in each.
+/// There is none outside loops, or in a model without seeds.
+pub type Stream<'g> = Option<Val<'g>>;
+
 /// Where a node is.
 pub struct Frame<'a, 'g> {
     pub values: Bindings<'a, 'g>,
     /// Those of the call of the function that it is in.
     pub attributes: &'a Attributes<'a>,
+    pub stream: Stream<'g>,
     pub depth: usize,
 }
 
@@ -64,11 +70,12 @@ impl<'g> Scope<'g> {
         graph: &'a Graph,
         given: Bindings<'a, 'g>,
         attributes: &'a Attributes<'a>,
+        stream: Stream<'g>,
         depth: usize,
     ) -> Result<Vec<Value<'g>>> {
         check(depth, MAX_DEPTH, "levels of nested subgraphs and functions")?;
         self.spend(1 + graph.initializers.len())?;
-        let mut frame = Frame { values: given, attributes, depth };
+        let mut frame = Frame { values: given, attributes, stream, depth };
         for (name, id) in &graph.initializers {
             self.name_next(name);
             frame.values.entry(name).or_insert_with(|| self.weight(*id).into());
@@ -82,6 +89,16 @@ impl<'g> Scope<'g> {
             frame.values.extend(node.outputs.iter().map(String::as_str).zip(outputs));
         }
         graph.outputs.iter().map(|name| frame.get(name)).collect()
+    }
+
+    /// The stream of one trip of a loop, which is itself in the stream `outer`.
+    pub fn stream_of(&self, outer: Stream<'g>, trip: impl Operand<'g>) -> Stream<'g> {
+        /// Odd, so that the product loses no bit, and large, so that no two seeds' streams meet.
+        const SPREAD: i64 = 0x5851_f42d_4c95_7f2d;
+        self.tracer.model.is_seeded.then(|| {
+            let outer = outer.unwrap_or_else(|| tensor::size(self.graph, Element::U64, 0));
+            (outer + outer.like(trip).convert(Element::U64) + 1) * SPREAD
+        })
     }
 
     /// Counts work that is about as much as lowering so many nodes.
@@ -116,7 +133,7 @@ impl<'g> Scope<'g> {
                 attributes.extend(function.defaults.iter().map(|(name, value)| (name.as_str(), value)));
                 let inputs = inputs.into_iter().chain(std::iter::repeat(Value::Nothing));
                 let given = function.body.inputs.iter().map(String::as_str).zip(inputs).collect();
-                self.walk(&function.body, given, &attributes, frame.depth + 1)
+                self.walk(&function.body, given, &attributes, frame.stream, frame.depth + 1)
             }
         }
     }
