@@ -1,7 +1,7 @@
 """Checks the chat example's tokens, logits and perplexity against llama.cpp's, on tiny models with random weights.
 
 There is one model for each architecture, scaling of the rotary embedding and kind of tokenizer. It needs llama.cpp's
-programs on the PATH, and the packages gguf and tokenizers.
+programs on the PATH, and the packages gguf and tokenizers. The case "templates" checks their limits, without llama.cpp.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import json
 import random
 import re
 import shlex
+import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, field
@@ -42,6 +43,14 @@ TRICKY = [
 ]
 # It drops the answers, as Qwen3's drops their thoughts, so a later turn must rewind the cache.
 TEMPLATE = "{% for message in messages if message.role == 'user' %}{{ message.content.strip() }}</s>{% endfor %}"
+# Templates that must be refused, with words of the message.
+REFUSED = {
+    "{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}": "runs for more than 5s",
+    "{{ 'word ' * 300000 }}": "writes more than",
+    "{% set n = namespace(s='a') %}{% for i in range(60) %}{% set n.s = n.s ~ n.s %}{% endfor %}": "1024 MiB",
+    "{% set n = namespace() %}{% set n.own = n %}{{ n }}": "nests too deeply",
+    "{{ raise_exception('Roles must alternate') }}": "Roles must alternate",
+}
 # llama.cpp on a CPU, in f32 throughout.
 EXACT = ["--device", "none", "-ctk", "f32", "-ctv", "f32", "-fa", "off", "-t", "1"]
 
@@ -58,6 +67,7 @@ class Case:
     is_tied: bool = False
     has_divisors: bool = False
     scaling: dict[str, str | float | int] = field(default_factory=dict)
+    template: str = TEMPLATE
 
 
 CASES = [
@@ -98,7 +108,6 @@ def add_tokenizer(writer: gguf.GGUFWriter, kind: str) -> int:
     writer.add_token_types(list(tokens.values()))
     writer.add_bos_token_id(1)
     writer.add_eos_token_id(2)
-    writer.add_chat_template(TEMPLATE)
     if is_spm:
         # Many scores tie, as those of runs of spaces do in Llama 2.
         writer.add_token_scores([float(-(token // 50)) for token in range(len(tokens))])
@@ -121,6 +130,7 @@ def write_model(case: Case, path: Path, *, decoded: bool) -> None:
     writer.add_value_length(case.features)
     writer.add_rope_freq_base(5000.0)
     writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_chat_template(case.template)
     for key, value in case.scaling.items():
         kind = {str: "STRING", float: "FLOAT32", int: "UINT32"}[type(value)]
         writer.add_key_value(f"{case.architecture}.rope.scaling.{key}", value, gguf.GGUFValueType[kind])
@@ -190,6 +200,15 @@ def check(case: Case, command: list[str], folder: Path) -> bool:
     return bool(passed)
 
 
+def is_refused(template: str, command: list[str], folder: Path) -> bool:
+    write_model(Case("", "llama", "smollm", "F32", template=template), folder / "model.gguf", decoded=True)
+    ask = [*command, "--model", str(folder / "model.gguf"), "--tokenize", "Hello"]
+    done = subprocess.run(ask, capture_output=True, text=True, check=False)
+    passed = done.returncode == 1 and REFUSED[template] in done.stderr
+    print(f"{template}: {'refused' if passed else f'FAILED: {done.stderr[-2000:]}'}", flush=True)
+    return passed
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--command", default="cargo xtask chat", help="how to run the example")
@@ -198,6 +217,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         chosen = [case for case in CASES if options.match in case.name]
         results = [check(case, shlex.split(options.command), Path(folder)) for case in chosen]
+        if options.match in "templates":
+            results += [is_refused(template, shlex.split(options.command), Path(folder)) for template in REFUSED]
     return int(not results or not all(results))
 
 

@@ -7,6 +7,7 @@ use tokenizers::{Encoding, PaddingParams, TruncationParams};
 use vulkhlo::onnx::Session;
 use vulkhlo::{Literal, PjRtClient};
 use vulkhlo_examples::download::{fetch, fetch_tokenizer};
+use vulkhlo_examples::generate::show;
 use vulkhlo_examples::{Result, exit_code};
 
 /// The longest text that MiniLM was trained on.
@@ -36,7 +37,7 @@ fn compare(Options { sentences, model }: &Options) -> Result<()> {
 
     let embeddings = embed(&session, &tokenizer.encode_batch(sentences.clone(), true)?)?;
     for (sentence, embedding) in sentences.iter().zip(&embeddings) {
-        println!("{:6.3}  {sentence}", dot(embedding, &embeddings[0]));
+        show(&format!("{:6.3}  {sentence}\n", dot(embedding, &embeddings[0])))?;
     }
     Ok(())
 }

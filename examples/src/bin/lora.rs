@@ -12,6 +12,7 @@ use vulkhlo::nn::{self, Init, Mode, Optimizer, Schedule, Scope, Trainer, Trainer
 use vulkhlo::{ElementType, Literal, PjRtClient, XlaOp};
 use vulkhlo_examples::decoder::project;
 use vulkhlo_examples::download::{fetch_checkpoint, fetch_json, fetch_tokenizer};
+use vulkhlo_examples::generate::show;
 use vulkhlo_examples::llama::{Config, Llama, Parts};
 use vulkhlo_examples::weights::Weight;
 use vulkhlo_examples::{Result, exit_code};
@@ -116,7 +117,7 @@ fn fine_tune(options: &Options) -> Result<()> {
             bar.set_message(format!("loss {loss:.3}"));
             bar.inc(1);
         }
-        bar.suspend(|| println!("epoch {epoch}: loss {:.3}", total / (tokens.len() - 1) as f32));
+        bar.suspend(|| show(&format!("epoch {epoch}: loss {:.3}\n", total / (tokens.len() - 1) as f32)))?;
         trainer.copy_to(&mut variables)?;
         variables.save(&options.output)?;
     }

@@ -74,6 +74,7 @@ struct Options {
 }
 
 fn main() -> ExitCode {
+    template::renderer::serve_if_asked();
     exit_code(run(&Options::parse()))
 }
 

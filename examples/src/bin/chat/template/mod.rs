@@ -1,6 +1,8 @@
 //! A model's chat template.
 
-use minijinja::{Environment, ErrorKind, context};
+pub mod renderer;
+
+use serde_json::json;
 use vulkhlo::gguf::{GgufFile, Value};
 use vulkhlo_examples::Result;
 use vulkhlo_examples::download::{fetch, fetch_json};
@@ -39,20 +41,15 @@ impl Template {
 
     /// The turns, each a role and its text, up to where the answer begins.
     pub fn render(&self, turns: &[(&str, String)]) -> Result<String> {
-        // These are the settings and functions that the `transformers` package gives a template.
-        let mut environment = Environment::new();
-        environment.set_trim_blocks(true);
-        environment.set_lstrip_blocks(true);
-        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        environment.add_function("raise_exception", |message: String| {
-            Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, message))
+        let messages = Vec::from_iter(turns.iter().map(|(role, content)| json!({ "role": role, "content": content })));
+        let variables = json!({
+            "messages": messages,
+            "add_generation_prompt": true,
+            "bos_token": self.start,
+            "eos_token": self.end,
         });
-        let variables = context! {
-            messages => turns.iter().map(|(role, content)| context! { role, content }).collect::<Vec<_>>(),
-            add_generation_prompt => true,
-            bos_token => self.start,
-            eos_token => self.end,
-        };
-        environment.render_str(&self.source, variables).map_err(|error| format!("the chat template: {error}").into())
+        renderer::render(&self.source, &variables).map_err(|error| {
+            format!("the chat template: {error}\n  help: with --raw, a prompt needs no template").into()
+        })
     }
 }
