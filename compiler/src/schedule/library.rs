@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use vulkhlo_core::Dim;
 use vulkhlo_core::ir::TensorType;
 use vulkhlo_core::passes::Routines;
 
@@ -22,6 +23,9 @@ const MIN_ORDER: i64 = 17;
 /// The most rows of a QR panel for each invocation, and a bound on the iterations that it spends on each.
 const MAX_QR_TURNS: u32 = 128;
 const QR_ITERATIONS: u32 = 2048;
+/// The most right-hand sides that are solved one by one, and the rows of a block then.
+const MAX_VECTORS: i64 = 4;
+const VECTOR_BLOCK: u32 = 256;
 
 /// The ops that should reach the target's kernels whole.
 pub fn routines(target: &Target) -> Routines {
@@ -117,6 +121,9 @@ pub struct MatrixBlocks {
     /// The rows that each of them updates, and how much of the block it multiplies in straight code.
     pub tile_rows: u32,
     pub unroll: u32,
+    /// With few right-hand sides: the invocations along a row of the triangle, and the rows that they take at once.
+    pub row_lanes: u32,
+    pub rows_at_once: u32,
     max_panel_workgroup: u32,
 }
 
@@ -124,12 +131,21 @@ impl MatrixBlocks {
     pub fn of(target: &Target) -> Self {
         let defaults = Defaults::of(target);
         match defaults.sharing_workgroup {
-            Some(max_panel_workgroup) => Self { width: 32, lanes: 64, tile_rows: 8, unroll: 4, max_panel_workgroup },
+            Some(max_panel_workgroup) => {
+                let (row_lanes, rows_at_once) = (32, 8);
+                Self { width: 32, lanes: 64, tile_rows: 8, unroll: 4, row_lanes, rows_at_once, max_panel_workgroup }
+            }
             None => {
                 let (lanes, tile_rows) = (defaults.workgroup_size, target.caps.vector_registers / 4);
-                Self { width: 32, lanes, tile_rows, unroll: 32, max_panel_workgroup: lanes }
+                let (row_lanes, rows_at_once) = (lanes, lanes.min(8));
+                Self { width: 32, lanes, tile_rows, unroll: 32, row_lanes, rows_at_once, max_panel_workgroup: lanes }
             }
         }
+    }
+
+    /// The rows of a block of a triangular solve, if its right-hand sides are so few that each has its own workgroups.
+    pub fn vector_width(right_hand_sides: &Dim) -> Option<u32> {
+        right_hand_sides.at_most(MAX_VECTORS).then_some(VECTOR_BLOCK)
     }
 
     /// The invocations that factor a panel of so many rows.

@@ -16,7 +16,7 @@ fn floats(element: Element, dims: &[usize], mut value: impl FnMut(usize) -> f64)
 }
 
 /// An input for each parameter, with the symbol `n` at `size`.
-fn inputs(module: &Module, size: i64, value: impl Fn(&mut fastrand::Rng) -> f64) -> Vec<Tensor> {
+pub fn inputs(module: &Module, size: i64, value: impl Fn(&mut fastrand::Rng) -> f64) -> Vec<Tensor> {
     let (symbols, mut rng) = (SymbolValues::default().with("n", size), fastrand::Rng::with_seed(7));
     let types = module.entry().parameter_types().flat_map(|ty| ty.leaves());
     types.map(|ty| floats(ty.element, &ty.eval(&symbols).unwrap(), |_| value(&mut rng))).collect()
@@ -48,7 +48,7 @@ fn check_against(module: &Module, path: &str, inputs: &[Tensor], expected: &[Ten
     }
 }
 
-fn check(module: &Module, path: &str, inputs: &[Tensor], tolerance: f64) {
+pub fn check(module: &Module, path: &str, inputs: &[Tensor], tolerance: f64) {
     check_against(module, path, inputs, &interpreter::run(module, inputs.to_vec(), &mut Alone).unwrap(), tolerance);
 }
 
@@ -230,16 +230,19 @@ fn cholesky_goes_by_panels() {
 #[test]
 fn triangular_solves_go_by_blocks() {
     let cases = [
-        (70, "70,1", "left_side=true, lower=true, transpose_a=NO_TRANSPOSE"),
-        (70, "70,67", "left_side=true, lower=false, transpose_a=NO_TRANSPOSE"),
-        (33, "5,33", "left_side=false, lower=true, unit_diagonal=true, transpose_a=TRANSPOSE"),
+        (70, "70,5", "left_side=true, lower=true, transpose_a=NO_TRANSPOSE", "substitution"),
+        (70, "70,67", "left_side=true, lower=false, transpose_a=NO_TRANSPOSE", "substitution"),
+        (33, "5,33", "left_side=false, lower=true, unit_diagonal=true, transpose_a=TRANSPOSE", "substitution"),
+        (19, "19,1", "left_side=true, lower=false, unit_diagonal=true, transpose_a=NO_TRANSPOSE", "vector solve"),
+        (277, "277,1", "left_side=true, lower=true, transpose_a=NO_TRANSPOSE", "vector update"),
+        (515, "2,515", "left_side=false, lower=false, transpose_a=TRANSPOSE", "vector update"),
     ];
-    for (n, sides, options) in cases {
+    for (n, sides, options, kernel) in cases {
         let module = parse(&format!(
             "main {{ a = f32[2,{n},{n}] parameter(0)  b = f32[2,{sides}] parameter(1)  r = triangular-solve(a, b), {options} }}"
         ));
         let b = inputs(&module, 0, |rng| rng.f64()).remove(1);
-        check(&module, "substitution", &[well_posed(Element::F32, 2, n), b], 2e-6);
+        check(&module, kernel, &[well_posed(Element::F32, 2, n), b], 2e-6);
     }
 }
 

@@ -22,8 +22,8 @@ impl Block {
 
 /// Some rows or columns.
 pub struct Span {
-    start: Dim,
-    end: Dim,
+    pub start: Dim,
+    pub end: Dim,
 }
 
 impl Span {
@@ -31,7 +31,7 @@ impl Span {
         Self { start: start.into(), end: end.into() }
     }
 
-    fn length(&self) -> Dim {
+    pub fn length(&self) -> Dim {
         &self.end - &self.start
     }
 }
@@ -55,12 +55,13 @@ impl Triangle<'_> {
         }
     }
 
-    /// Divides a block of one column of `x` by the triangle's block, in registers.
-    pub fn substitute<'k>(&self, number: Val<'k>, block: &Block, x: Matrix<'_, 'k>, column: Val<'k>) {
+    /// Divides a block of one column of `x` by the triangle's block, in registers: for each invocation, the column that is
+    /// as many after `first` as its number.
+    pub fn substitute<'k>(&self, number: Val<'k>, block: &Block, x: Matrix<'_, 'k>, first: Val<'k>) {
         let (a, start) = (self.of.matrix(x.cx, number), x.cx.k.dim(&block.start));
         let rows: Vec<_> =
             (0..block.width).map(|step| if self.lower { step } else { block.width - 1 - step }).collect();
-        let mut values: Vec<_> = rows.iter().map(|&row| x.get([start + row, column])).collect();
+        let mut values: Vec<_> = rows.iter().map(|&row| x.lanes([start, first], row)).collect();
         let factor = |row: usize, other: usize| self.element(a, [start, start], [rows[row], rows[other]]);
         // The triangle is read in the order of its memory. A driver joins neighbouring loads, and would spill them.
         for step in 0..rows.len() {
@@ -74,7 +75,7 @@ impl Triangle<'_> {
                 values[later] = values[step].mul_add(-factor(later, step), values[later]);
             }
         }
-        rows.iter().zip(values).for_each(|(&row, value)| x.set([start + row, column], value));
+        rows.iter().zip(values).for_each(|(&row, value)| x.set([start + row, first + x.cx.k.local_id()], value));
     }
 
     /// [`substitute`](Self::substitute) for each of some columns.
@@ -85,8 +86,8 @@ impl Triangle<'_> {
             let grid = [x.count.clone(), columns.length().ceil_div(lanes)];
             each_workgroup(emitter, "substitution", &grid, lanes, |cx, place| {
                 let (k, x) = (cx.k, x.matrix(cx, place[0]));
-                let column = k.dim(&columns.start) + place[1] * lanes + k.local_id();
-                k.when(column.lt(k.dim(&columns.end)), || self.substitute(place[0], block, x, column));
+                let first = k.dim(&columns.start) + place[1] * lanes;
+                k.when((first + k.local_id()).lt(k.dim(&columns.end)), || self.substitute(place[0], block, x, first));
             })
         })
     }
@@ -119,9 +120,9 @@ impl Triangle<'_> {
                         }
                         sums.set(&totals);
                     });
-                    for ((row, first), (old, sum)) in cells().zip(old.into_iter().zip(sums.get())) {
-                        let column = first + k.local_id();
-                        k.when(row.lt(bottom) & column.lt(right), || x.set([row, column], old - sum));
+                    let new: Vec<_> = old.into_iter().zip(sums.get()).map(|(old, sum)| old - sum).collect();
+                    for (row, new) in (0u32..).zip(new.chunks(vectors as usize)) {
+                        k.when((top + row).lt(bottom), || x.set_lanes([top + row, left], new, right));
                     }
                 });
             })

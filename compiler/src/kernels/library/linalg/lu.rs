@@ -4,7 +4,7 @@ use vulkhlo_core::ir::TensorType;
 use vulkhlo_core::{Dim, Error, Result};
 
 use super::blocks::{Block, Span, Triangle};
-use super::{Matrix, Stack, constant, each_block};
+use super::{Matrix, Stack, constant, each_block, fold};
 use crate::codegen::{Emitter, Stored, workgroup};
 use crate::kernels::library::tasks::{Vars, each_task, each_workgroup, select_each, touching};
 use crate::schedule::MatrixBlocks;
@@ -81,18 +81,20 @@ impl Lu<'_> {
                     swap(permutation.matrix(cx, number[0]), [diagonal, pivot_row].map(|row| [k.u32(0), row]));
                 });
                 k.barrier();
-                k.for_range(step + 1 + me, block.width, threads, |column| {
-                    let rest = k.var(panel.get([column, diagonal]));
-                    k.for_range(0, step, 1, |it| {
-                        rest.set(panel.get([it, diagonal]).mul_add(-panel.get([column, start + it]), rest.get()));
+                k.for_range(step + 1, block.width, threads, |first| {
+                    k.when((first + me).lt(block.width), || {
+                        let rest = fold(step, &[panel.down([first, diagonal], block.width)], |it, rest| {
+                            let factor = -panel.uniform([it, diagonal], [0, 0]);
+                            vec![panel.down([first, start + it], block.width).mul_add(factor, rest[0])]
+                        });
+                        panel.set([first + me, diagonal], rest[0]);
                     });
-                    panel.set([column, diagonal], rest.get());
                 });
                 // As in LAPACK, a column with no pivot stays.
                 let divisor = pivot.equals(0).select(pivot.like(1), pivot);
-                k.for_range(diagonal + 1, rows, threads, |first| {
-                    let scaled = panel.divide(panel.lanes([step, first], 0), divisor);
-                    k.when((first + me).lt(rows), || panel.set([step, first + me], scaled));
+                k.for_range(diagonal + 1, rows, 2 * threads, |first| {
+                    let scaled = [0, threads].map(|it| panel.divide(panel.lanes([step, first + it], 0), divisor));
+                    panel.set_lanes([step, first], &scaled, k.u32(rows));
                 });
                 k.barrier();
             });
@@ -112,13 +114,16 @@ impl Lu<'_> {
         let best = Vars::new(&none);
         k.for_range(start + step, self.a.rows, VECTORS * k.workgroup_size(), |first| {
             let firsts: Vec<_> = (0..VECTORS).map(|vector| first + vector * k.workgroup_size()).collect();
-            let rest = Vars::new(&firsts.iter().map(|&first| panel.lanes([step, first], 0)).collect::<Vec<_>>());
-            k.for_range(0, step, 1, |earlier| {
+            let column: Vec<_> = firsts.iter().map(|&first| panel.lanes([step, first], 0)).collect();
+            let rest = fold(step, &column, |earlier, rest| {
                 let factor = -panel.uniform([step, start + earlier], [0, 0]);
-                let less = |(&first, rest)| panel.lanes([earlier, first], 0).mul_add(factor, rest);
-                rest.set(&firsts.iter().zip(rest.get()).map(less).collect::<Vec<_>>());
+                firsts
+                    .iter()
+                    .zip(rest)
+                    .map(|(&first, rest)| panel.lanes([earlier, first], 0).mul_add(factor, rest))
+                    .collect()
             });
-            for (row, value) in firsts.iter().map(|&first| first + k.local_id()).zip(rest.get()) {
+            for (row, value) in firsts.iter().map(|&first| first + k.local_id()).zip(rest) {
                 let exists = row.lt(self.a.rows);
                 k.when(exists, || panel.set([step, row], value));
                 best.set(&better(&best.get(), &select_each(exists, &[row, value], &none)));
@@ -132,17 +137,22 @@ impl Lu<'_> {
     fn swap_and_solve(&self, emitter: &mut Emitter, block: &Block, lower: &Triangle) -> Result<()> {
         let lanes = MatrixBlocks::of(emitter.target).lanes;
         let grid = [self.a.count.clone(), self.a.columns.ceil_div(lanes)];
+        let pivots = Stack { stored: self.pivots, count: Dim::ZERO, rows: 1, columns: self.steps.into() };
         each_workgroup(emitter, "lu rows", &grid, lanes, |cx, place| {
             let (k, a, start) = (cx.k, self.a.matrix(cx, place[0]), cx.k.dim(&block.start));
-            let column = place[1] * lanes + k.local_id();
+            let (first, column) = (place[1] * lanes, place[1] * lanes + k.local_id());
             let is_right = column.ge(start + block.width) & column.lt(a.pitch);
             k.when(column.lt(start) | is_right, || {
                 k.for_range(start, start + block.width, 1, |row| {
-                    let pivot_row = k.load(cx.slot(self.pivots), place[0] * self.steps + row).bitcast(Ty::U32);
-                    k.when(pivot_row.differs(row), || swap(a, [[row, column], [pivot_row, column]]));
+                    let pivot_row = pivots.matrix(cx, place[0]).uniform([k.u32(0), row], [0, 0]).bitcast(Ty::U32);
+                    k.when(pivot_row.differs(row), || {
+                        let [own, other] = [row, pivot_row].map(|row| a.lanes([row, first], 0));
+                        a.set([row, column], other);
+                        a.set([pivot_row, column], own);
+                    });
                 });
             });
-            k.when(is_right, || lower.substitute(place[0], block, a, column));
+            k.when(is_right, || lower.substitute(place[0], block, a, first));
         })
     }
 }

@@ -6,6 +6,7 @@
 mod blocks;
 mod lu;
 mod qr;
+mod vectors;
 
 pub use lu::emit as lu;
 pub use qr::emit as qr;
@@ -92,6 +93,34 @@ impl<'k> Matrix<'_, 'k> {
         }
     }
 
+    /// For each invocation, the element as many rows below such a place as its number. From `rows` on it is any value.
+    fn down(self, [row, column]: [Val<'k>; 2], rows: u32) -> Val<'k> {
+        let (k, slot, last) = (self.cx.k, self.cx.slot(self.stored), self.cx.k.u32(rows - 1));
+        match self.pitch.as_u32() {
+            Some(pitch) if k.loads_lanes() => {
+                k.load_strided(slot, self.at([row, column]), pitch as i32, Some(self.at([last, column])))
+            }
+            _ => self.get([(row + k.local_id()).min(last), column]),
+        }
+    }
+
+    /// Writes vectors that lie side by side from such a place on, as far as they come before the column `end`.
+    fn set_lanes(self, [row, column]: [Val<'k>; 2], vectors: &[Val<'k>], end: Val<'k>) {
+        let (k, lanes) = (self.cx.k, self.cx.k.workgroup_size());
+        let apart = || {
+            for (first, &value) in (0..).step_by(lanes as usize).zip(vectors) {
+                let own = column + first + k.local_id();
+                k.when(own.lt(end), || self.set([row, own], value));
+            }
+        };
+        let (&[first, second], true) = (vectors, k.loads_lanes() && self.stored.ty.element.bits() == 32) else {
+            return apart();
+        };
+        let at = self.at([row, column]);
+        let together = || k.store_lanes(self.cx.slot(self.stored), at / 2, [first, second]);
+        k.branch((at % 2).equals(0) & (column + 2 * lanes).le(end), together, apart);
+    }
+
     fn root(self, x: Val<'k>) -> Val<'k> {
         let element = self.stored.ty.element;
         self.cx.apply(&Op::Unary(UnaryOp::Sqrt), &[element], element, &[x])
@@ -109,9 +138,12 @@ impl<'k> Matrix<'_, 'k> {
     /// Undoes [`transpose_to`](Self::transpose_to).
     fn transpose_from(self, panel: Self, start: Val<'k>, width: u32) {
         let k = self.cx.k;
-        k.for_range(start + k.local_id(), panel.pitch, k.workgroup_size(), |row| {
-            let line: Vec<_> = (0..width).map(|column| panel.get([k.u32(column), row])).collect();
-            (0u32..).zip(line).for_each(|(column, value)| self.set([row, start + column], value));
+        k.for_range(start, panel.pitch, k.workgroup_size(), |first| {
+            let (row, line) =
+                (first + k.local_id(), Vec::from_iter((0..width).map(|it| panel.lanes([k.u32(0), first], it))));
+            k.when(row.lt(panel.pitch), || {
+                (0u32..).zip(line).for_each(|(it, value)| self.set([row, start + it], value))
+            });
         });
     }
 
@@ -119,6 +151,16 @@ impl<'k> Matrix<'_, 'k> {
         let element = self.stored.ty.element;
         self.cx.apply(&Op::Binary(BinaryOp::Divide), &[element; 2], element, &[a, b])
     }
+}
+
+/// What `step` makes of some values for each number below `count`, in order. An iteration takes a few numbers, so that
+/// their loads are in flight together.
+fn fold<'k>(count: Val<'k>, first: &[Val<'k>], step: impl Fn(Val<'k>, Vec<Val<'k>>) -> Vec<Val<'k>>) -> Vec<Val<'k>> {
+    const UNROLL: u32 = 4;
+    let (k, values, whole) = (count.builder(), Vars::new(first), count / UNROLL * UNROLL);
+    k.for_range(0, whole, UNROLL, |done| values.set(&(0..UNROLL).fold(values.get(), |all, it| step(done + it, all))));
+    k.for_range(whole, count, 1, |it| values.set(&step(it, values.get())));
+    values.get()
 }
 
 /// Emits `block` for each block of `count` rows, in order. The last may be narrower.
@@ -150,12 +192,16 @@ pub fn triangular_solve(
     let triangle =
         Triangle { of: &a, is_transposed: false, lower: options.lower, unit_diagonal: options.unit_diagonal };
     let columns = Span::between(0, &x.columns);
-    each_block(emitter, a.rows, MatrixBlocks::of(emitter.target).width, |emitter, block| {
+    let vector_width = MatrixBlocks::vector_width(&x.columns);
+    each_block(emitter, a.rows, vector_width.unwrap_or(MatrixBlocks::of(emitter.target).width), |emitter, block| {
         let mirrored = Block { start: Dim::from(a.rows) - block.end(), width: block.width };
         let (block, rest) = match options.lower {
             true => (block, Span::between(block.end(), a.rows)),
             false => (&mirrored, Span::between(0, &mirrored.start)),
         };
+        if vector_width.is_some() {
+            return triangle.solve_vectors(emitter, block, &x, &rest);
+        }
         triangle.solve(emitter, block, &x, &columns)?;
         triangle.update(emitter, block, &x, [&rest, &columns])
     })
@@ -186,14 +232,10 @@ fn cholesky_panel(emitter: &mut Emitter, u: &Stack, block: &Block) -> Result<()>
                 let others = vectors.iter().map(|&first| u.lanes([above, first], 0));
                 [u.uniform([above, row], [0, 0])].into_iter().chain(others).collect::<Vec<_>>()
             };
-            let rest = Vars::new(&line(row));
-            k.for_range(start, row, 1, |above| {
-                let line = line(above);
-                rest.set(
-                    &rest.get().iter().zip(&line).map(|(&rest, &it)| it.mul_add(-line[0], rest)).collect::<Vec<_>>(),
-                );
+            let rest = fold(row - start, &line(row), |above, rest| {
+                let line = line(start + above);
+                rest.iter().zip(&line).map(|(&rest, &it)| it.mul_add(-line[0], rest)).collect()
             });
-            let rest = rest.get();
             let root = rest[0].gt(0).select(u.root(rest[0]), f64::NAN);
             k.barrier();
             for (&first, &value) in vectors.iter().zip(&rest[1..]) {
