@@ -39,6 +39,8 @@ pub struct Values<'a, 'k> {
     fused: &'a Fused<'a>,
     /// The nodes that the kernel has already computed for the current row or element.
     known: &'a [(NodeId, Val<'k>)],
+    /// For each row of a prologue, the nodes that it has computed for that row.
+    rows: &'a [Vec<(NodeId, Val<'k>)>],
     computed: RefCell<HashMap<(NodeId, Index, Reach), Val<'k>>>,
     /// The lengths of the vectors that are loaded.
     widths: RangeInclusive<u32>,
@@ -52,6 +54,7 @@ impl<'a, 'k> Values<'a, 'k> {
             cx,
             fused,
             known,
+            rows: &[],
             computed: RefCell::default(),
             widths: VECTOR_WIDTH..=VECTOR_WIDTH,
             gathers: Cell::new(0),
@@ -61,6 +64,11 @@ impl<'a, 'k> Values<'a, 'k> {
     /// Says that this many neighbours will be asked for, so that as many as are aligned should be loaded at once.
     pub fn in_vectors_of(self, width: u32) -> Self {
         if width > 1 { Self { widths: 2..=width, ..self } } else { self }
+    }
+
+    /// Adds what a prologue has computed for each of its rows.
+    pub fn after_prologue(self, rows: &'a [Vec<(NodeId, Val<'k>)>]) -> Self {
+        Self { rows, ..self }
     }
 
     /// The element at a row-major offset.
@@ -93,10 +101,16 @@ impl<'a, 'k> Values<'a, 'k> {
         }
         let value = match self.fused.source(id) {
             Some(stored) => self.load(stored, &place.offset, place.reach),
-            None => self.compute(id, place),
+            None => self.of_prologue(id, &place.offset).unwrap_or_else(|| self.compute(id, place)),
         };
         self.computed.borrow_mut().insert(key, value);
         value
+    }
+
+    fn of_prologue(&self, id: NodeId, row: &Index) -> Option<Val<'k>> {
+        let position = self.rows.first()?.iter().position(|(node, _)| *node == id)?;
+        let (row, values) = (self.cx.indices.value(row), (0u32..).zip(self.rows.iter().map(|it| it[position].1)));
+        Some(values.fold(self.rows[0][position].1, |value, (number, own)| row.equals(number).select(own, value)))
     }
 
     fn compute(&self, id: NodeId, place: &Place) -> Val<'k> {

@@ -61,7 +61,7 @@ pub fn mark(graph: &Graph, groups: &mut [Group]) {
 /// A hash of what a group computes, without its constants, and those constants. Groups that are wrongly taken for
 /// alike only fail to share. Symbolic sizes need the push constants for themselves.
 fn describe(graph: &Graph, group: &Group) -> Option<(u64, Vec<Pushed>)> {
-    let roots = group.members.iter().map(|member| member.root.node);
+    let roots = group.roots();
     let inside: HashSet<_> =
         group.members.iter().flat_map(|it| &it.root.inlined).copied().chain(roots.clone()).collect();
     let (mut hasher, mut constants, mut seen) = (DefaultHasher::new(), Vec::new(), HashSet::new());

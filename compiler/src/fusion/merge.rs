@@ -19,7 +19,7 @@ const SMALL: i64 = 2048;
 
 struct Merger<'g> {
     graph: &'g Graph<'g>,
-    max_sources: usize,
+    max_buffers: usize,
     groups: Vec<Group>,
     group_of: HashMap<NodeId, usize>,
     /// For each group, those that must run after it.
@@ -30,9 +30,9 @@ struct Merger<'g> {
     last_effect: Option<usize>,
 }
 
-pub fn merge(graph: &Graph, roots: Vec<Root>, max_sources: usize) -> Vec<Group> {
+pub fn merge(graph: &Graph, roots: Vec<Root>, max_buffers: usize) -> Vec<Group> {
     let (groups, group_of, followers, last_reader, last_small, last_effect) = Default::default();
-    let mut merger = Merger { graph, max_sources, groups, group_of, followers, last_reader, last_small, last_effect };
+    let mut merger = Merger { graph, max_buffers, groups, group_of, followers, last_reader, last_small, last_effect };
     roots.into_iter().for_each(|root| merger.add(root));
     merger.groups
 }
@@ -51,7 +51,14 @@ impl Merger<'_> {
         let fits = |&group: &usize| Some((group, self.fit(&root, group, &before)?));
         let found = before.iter().chain(siblings).find_map(fits);
         let (group, (per_row, passes)) = found.unwrap_or_else(|| {
-            self.groups.push(Group { members: Vec::new(), count: count.clone(), rows: None, pushed: Vec::new() });
+            self.groups.push(Group {
+                members: Vec::new(),
+                count: count.clone(),
+                rows: None,
+                pushed: Vec::new(),
+                prologue: None,
+                beside: Dim::ZERO,
+            });
             self.followers.push(Vec::new());
             (self.groups.len() - 1, (rows.is_some(), usize::from(rows.is_some())))
         });
@@ -111,12 +118,12 @@ impl Merger<'_> {
 
         let all_passes = group.members.iter().map(|member| member.passes).fold(passes, usize::max);
         let buffers: HashSet<_> = group.reads().chain(&root.reads).map(|read| read.0).collect();
-        let members = group.members.iter().map(|member| member.root.node).chain([root.node]);
+        let members = group.roots().chain([root.node]);
         let buffers = buffers.into_iter().chain(members.flat_map(|node| graph.values(node))).collect::<HashSet<_>>();
         let has_room = group.members.len() < MAX_MEMBERS
             && all_passes <= MAX_PASSES
             && (group.cost() + root.cost) * (all_passes + 1) <= MAX_COST
-            && buffers.len() <= self.max_sources + 4;
+            && buffers.len() <= self.max_buffers;
         (has_room && !self.precedes_any(index, before)).then_some((reduces || !walks_all, passes))
     }
 

@@ -24,8 +24,7 @@ pub fn order(graph: &Graph, groups: Vec<Group>, results: &[NodeId]) -> Vec<Group
     results.iter().for_each(|result| is_result[result.0] = true);
     let mut sorter = Sorter { graph, groups: &groups, inputs: Vec::new(), readers: HashMap::new(), is_result };
     for (index, group) in groups.iter().enumerate() {
-        let mut inputs: Vec<_> =
-            group.reads().map(|read| read.0).filter(|&it| group.member(graph, it).is_none()).collect();
+        let mut inputs: Vec<_> = group.outside_reads(graph).collect();
         inputs.sort_unstable();
         inputs.dedup();
         for &input in &inputs {
@@ -97,7 +96,7 @@ impl Sorter<'_> {
         };
         let freed: i64 =
             self.inputs[index].iter().filter(|it| is_last(it) && is_temporary(it)).map(|&it| self.bytes(it)).sum();
-        let values = group.members.iter().flat_map(|member| graph.values(member.root.node));
+        let values = group.roots().flat_map(|root| graph.values(root));
         let taken: i64 =
             values.filter(|it| self.readers.contains_key(it) && is_temporary(it)).map(|it| self.bytes(it)).sum();
         // An update in place waits while others read the old value; it would have to copy.

@@ -196,6 +196,12 @@ impl Node<'_> {
         matches!(self.kind, Kind::Matmul(_) | Kind::Attention(_))
     }
 
+    /// If it is a GEMV: the matrix, and the rows.
+    pub fn gemv_operands(&self) -> Option<[NodeId; 2]> {
+        let Kind::Matmul(Matmul { form: Form::Gemv { matrix }, .. }) = self.kind else { return None };
+        Some([self.operands[matrix], self.operands[1 - matrix]])
+    }
+
     /// Whether it is large, and made from far smaller tensors, as the differences of all pairs are.
     pub fn is_expanded(&self) -> bool {
         large(&self.ty.count()) >= MIN_EXPANDED.max(self.seed * MIN_EXPANSION)

@@ -6,7 +6,8 @@
 use vulkhlo_core::Result;
 use vulkhlo_core::ir::Op;
 
-use crate::codegen::{Context, Cursor, Emitter, Fused, Grid, Values, Walk, workgroup};
+use crate::codegen::{Context, Cursor, Emitter, Fused, Grid, VECTOR_WIDTH, Values, Walk, workgroup};
+use crate::fusion::Group;
 use crate::graph::{Kind, NodeId, Reducer, identity};
 use crate::schedule::{Defaults, Reduce};
 use crate::shader::math;
@@ -36,13 +37,31 @@ pub fn emit(emitter: &mut Emitter, fused: &Fused, Reduce { rows: across, columns
         let mut rows: Vec<_> =
             across.step(cx, &step).into_iter().map(|cursor| Row { cursor, known: Vec::new() }).collect();
         let kernel = Rows { cx, fused, columns };
-        let passes = fused.group.members.iter().map(|member| member.passes).max().unwrap_or(0);
-        (1..=passes).for_each(|pass| kernel.pass(pass, &mut rows));
+        kernel.passes(&mut rows);
         kernel.write(&rows);
     })
 }
 
+/// Runs a group's prologue in this workgroup, and gives every invocation what is computed once for each of its rows.
+pub fn prologue<'k>(cx: &Context<'k>, fused: &Fused) -> Vec<Vec<(NodeId, Val<'k>)>> {
+    let Some(group @ Group { rows: Some((count, length)), .. }) = fused.group.prologue.as_deref() else {
+        return Vec::new();
+    };
+    let fused = &Fused { group, inputs: fused.inputs.clone(), outputs: Vec::new(), ..*fused };
+    let vector = [VECTOR_WIDTH, 2].into_iter().find(|&width| length.exact_div(&width.into()).is_some());
+    let columns = &Walk::new(length, cx.k.workgroup_size(), 2 * VECTOR_WIDTH, vector.unwrap_or(1));
+    let row = |number: i64| Row { cursor: Cursor::inside(cx, number.into()), known: Vec::new() };
+    let mut rows: Vec<_> = (0..count.as_constant().unwrap_or(0)).map(row).collect();
+    Rows { cx, fused, columns }.passes(&mut rows);
+    rows.into_iter().map(|row| row.known).collect()
+}
+
 impl<'k> Rows<'_, 'k> {
+    fn passes(&self, rows: &mut [Row<'k>]) {
+        let passes = self.fused.group.members.iter().map(|member| member.passes).max().unwrap_or(0);
+        (1..=passes).for_each(|pass| self.pass(pass, rows));
+    }
+
     fn is_along(&self) -> bool {
         self.columns.width > 1
     }

@@ -89,7 +89,7 @@ impl<'a, 'm> Placer<'a, 'm> {
 
     fn look_ahead(&mut self, groups: &[Group], destinations: &[Stored]) {
         for (step, group) in groups.iter().enumerate() {
-            for (value, _) in group.reads().filter(|read| group.member(self.graph, read.0).is_none()) {
+            for value in group.outside_reads(self.graph) {
                 self.last_read[value.0] = Some(step);
             }
         }
@@ -113,7 +113,7 @@ impl<'a, 'm> Placer<'a, 'm> {
         let (graph, first) = (self.graph, group.first());
         self.emitter.begin(names(graph, group));
         limits::check_group(self.emitter, graph, group)?;
-        let reads: Vec<_> = group.reads().map(|read| read.0).filter(|&it| group.member(graph, it).is_none()).collect();
+        let reads: Vec<_> = group.outside_reads(graph).collect();
         if matches!(graph[first].kind, Kind::Library | Kind::Loop(_) | Kind::Switch(_)) {
             let operands = graph[first].operands.iter().map(|&it| self.memory(it)).collect::<Result<Vec<_>>>()?;
             let results = self.place_results(first, &reads)?;
@@ -239,7 +239,7 @@ impl<'a, 'm> Placer<'a, 'm> {
 fn names(graph: &Graph, group: &Group) -> Vec<std::sync::Arc<str>> {
     let is_view = |id: &NodeId| graph[*id].is_view() || graph[*id].is_immediate();
     let inlined = group.members.iter().flat_map(|member| &member.root.inlined).copied().filter(|id| !is_view(id));
-    let mut nodes: Vec<_> = inlined.chain(group.members.iter().map(|member| member.root.node)).collect();
+    let mut nodes: Vec<_> = inlined.chain(group.roots()).collect();
     nodes.sort_unstable();
     let mut names: Vec<_> = nodes.into_iter().map(|id| graph[id].origin.name.clone()).collect();
     names.dedup();

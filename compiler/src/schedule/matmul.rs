@@ -41,7 +41,12 @@ impl<'a> Problem<'a> {
     }
 
     pub fn flops(&self) -> Dim {
-        self.results() * &self.k * 2
+        self.results() * &self.k * (2 * self.products().len())
+    }
+
+    /// Its node, and the twin that a GEMV may have.
+    pub fn products(&self) -> Vec<NodeId> {
+        self.fused.group.roots().filter(|&root| self.fused.graph[root].has_epilogue()).collect()
     }
 
     /// The sizes of the result's own axes.

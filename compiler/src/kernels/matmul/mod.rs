@@ -78,6 +78,7 @@ impl Matmul<'_> {
     }
 
     /// Takes one split's sums at some [`place`](Self::place)s to the epilogue, or to memory if there are others.
+    /// Twins, whose K is not split, have two sums at each place.
     fn store<'k>(&self, cx: &Context<'k>, split: &Index, places: &[Cursor<'k>], sums: &[Val<'k>]) {
         let Some(partials) = &self.partials else { return self.epilogue(cx, places, sums) };
         let places: Vec<_> = places.iter().map(|at| at.at(split * &partials.ty.dims[1] + &at.index)).collect();
@@ -85,8 +86,9 @@ impl Matmul<'_> {
     }
 
     fn epilogue<'k>(&self, cx: &Context<'k>, places: &[Cursor<'k>], sums: &[Val<'k>]) {
-        let known: Vec<_> = sums.iter().map(|&sum| (self.node, math::round_to(self.element, sum))).collect();
-        self.fused.write(cx, false, places, &known.chunks(1).collect::<Vec<_>>());
+        let (nodes, sums) = (self.products(), sums.iter().map(|&sum| math::round_to(self.element, sum)));
+        let known: Vec<_> = nodes.iter().copied().cycle().zip(sums).collect();
+        self.fused.write(cx, false, places, &known.chunks(nodes.len()).collect::<Vec<_>>());
     }
 
     fn add<'k>(&self, cx: &Context<'k>, a: Val<'k>, b: Val<'k>) -> Val<'k> {

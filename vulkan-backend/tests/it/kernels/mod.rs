@@ -1,6 +1,7 @@
 //! Programs that reach each schedule of the kernels, on the device against the interpreter.
 
 mod algorithms;
+mod gemvs;
 mod gpu;
 mod library;
 pub mod matmuls;
