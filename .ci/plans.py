@@ -61,7 +61,8 @@ def main() -> int:
             return sorted({f"{module.stem} on {target}: {fault}" for fault in faults_of(listing, *TARGETS[target])})
 
         def validate(kernel: Path) -> list[str]:
-            done = subprocess.run([options.spirv_val, "--target-env", "vulkan1.1", kernel], check=False)
+            version = "vulkan1.3" if b"SPV_NV_cooperative_matrix2" in kernel.read_bytes() else "vulkan1.1"
+            done = subprocess.run([options.spirv_val, "--target-env", version, kernel], check=False)
             return [f"{kernel.name} is not valid"] * (done.returncode != 0)
 
         checks = []

@@ -1,10 +1,10 @@
 //! Cooperative matrices.
 
 use vulkhlo_compiler::shader::ir::{Code, Id, Inst};
-use vulkhlo_compiler::shader::{MatrixTy, Ty};
+use vulkhlo_compiler::shader::{GroupOp, MatrixTy, Ty};
 use vulkhlo_core::ir::{Class, Element};
 
-use crate::memory::MANY;
+use crate::memory::{Buffer, MANY};
 use crate::word::Word;
 use crate::workgroup::{Workgroup, words_of};
 use crate::{Counters, Fault, FaultKind};
@@ -57,6 +57,68 @@ impl Workgroup<'_> {
             };
         }
         Ok(())
+    }
+
+    /// One subgroup's reduction or conversion of an accumulator.
+    pub fn transform_matrix(&self, inst: &Inst, lanes: &[usize], result: &mut [Word]) -> Result<(), Fault> {
+        if lanes.len() < self.lanes {
+            return Err(self.site.fault(FaultKind::Divergence));
+        }
+        let (MatrixTy { element, rows, columns, .. }, first) = self.place_of(inst.ty, lanes[0]);
+        let (columns, number) = (usize::from(columns), |word: &Word| f32::from_bits(word.bits as u32));
+        for start in (first..).step_by(columns).take(rows.into()) {
+            let (row, out) =
+                (&self.registers[inst.args[0].index()][start..][..columns], &mut result[start..][..columns]);
+            let Code::MatrixReduce(op) = inst.code else {
+                let format = element.format().ok_or_else(|| self.site.fault(FaultKind::Unsupported))?;
+                let narrow = |word: &Word| Word::new(format.encode(number(word).into())).depending_on(*word);
+                out.iter_mut().zip(row).for_each(|(out, word)| *out = narrow(word));
+                continue;
+            };
+            let combine = |a: f32, b: f32| match op {
+                GroupOp::Add => a + b,
+                _ if b > a || b.is_nan() => b,
+                _ => a,
+            };
+            let total = Word::new(row.iter().map(number).reduce(combine).unwrap_or_default().to_bits());
+            out.fill(row.iter().fold(total, |total, &word| total.depending_on(word)));
+        }
+        Ok(())
+    }
+
+    /// Runs the function at `start` on each element of the matrices that it is applied to. Gives the position after that.
+    ///
+    /// No lane runs it for its own elements, since none is promised to.
+    pub fn map_matrices(
+        &mut self,
+        start: usize,
+        active: &[usize],
+        buffers: &mut [Buffer],
+        counters: &mut Counters,
+    ) -> Result<usize, Fault> {
+        let (insts, lanes) = (self.insts, self.lanes);
+        let end = start + insts[start..].iter().take_while(|inst| inst.code != Code::Return).count();
+        if self.subgroups(active).any(|subgroup| subgroup.len() < lanes) {
+            return Err(self.site.fault(FaultKind::Divergence));
+        }
+        let (Inst { ty, args: matrices, .. }, value) = (&insts[end + 1], insts[end].args[0]);
+        let (columns, words) = (usize::from(self.place_of(*ty, 0).0.columns), words_of(*ty, lanes));
+        for word in 0..words {
+            let place = |invocation: usize| (invocation ^ 1) * words + word;
+            for (position, inst) in (start..).zip(&insts[start..end]) {
+                let Code::Parameter(number) = inst.code else { continue };
+                for &it in active {
+                    let within = place(it) % (lanes * words);
+                    self.registers[position][it] = match number as usize {
+                        axis @ ..2 => Word::new([within / columns, within % columns][axis] as u32),
+                        number => self.registers[matrices[number - 2].index()][place(it)],
+                    };
+                }
+            }
+            self.block(start + 1..end, active, buffers, counters)?;
+            active.iter().for_each(|&it| self.registers[end + 1][place(it)] = self.scalar(value, it));
+        }
+        Ok(end + 2)
     }
 
     /// A matrix's type, and where a subgroup's starts in its register.

@@ -110,7 +110,7 @@ impl<'a> Workgroup<'a> {
         Ok(())
     }
 
-    fn block(
+    pub fn block(
         &mut self,
         range: std::ops::Range<usize>,
         active: &[usize],
@@ -120,7 +120,10 @@ impl<'a> Workgroup<'a> {
         let mut position = range.start;
         while position < range.end && !active.is_empty() {
             let inst = &self.insts[position];
-            if !matches!(inst.code, Code::If | Code::Loop) {
+            if let Code::Function(_) = inst.code {
+                position = self.map_matrices(position, active, buffers, counters)?;
+                continue;
+            } else if !matches!(inst.code, Code::If | Code::Loop) {
                 self.site.position = position as u32;
                 let mut result =
                     if inst.code.is_global() { Vec::new() } else { std::mem::take(&mut self.registers[position]) };
@@ -178,6 +181,8 @@ impl<'a> Workgroup<'a> {
         let (&Inst { code, ty, ref args }, site) = (inst, self.site);
         match code {
             _ if code.is_global() => {}
+            // `map_matrices` has set it.
+            Code::Parameter(_) => {}
             Code::SizeAt(first) => {
                 for &it in active {
                     let size = self.sizes.get(first as usize + self.scalar(args[0], it).defined()? as usize);
@@ -244,6 +249,9 @@ impl<'a> Workgroup<'a> {
                 for it in active.iter().flat_map(|it| it * words..(it + 1) * words) {
                     result[it] = evaluate(Code::Binary(ir::Binary::Mul), Ty::F32, Ty::F32, [a[it], b[it], b[it]], site);
                 }
+            }
+            Code::MatrixReduce(_) | Code::MatrixConvert => {
+                self.subgroups(active).try_for_each(|lanes| self.transform_matrix(inst, lanes, result))?;
             }
             Code::MatrixLoad { .. } | Code::MatrixStore | Code::MatrixMulAdd => {
                 self.subgroups(active).try_for_each(|lanes| self.matrix(inst, lanes, result, counters))?;

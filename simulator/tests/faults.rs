@@ -87,7 +87,7 @@ fn barriers_and_matrices_in_divergent_code() {
     assert_fires(FaultKind::Divergence, 1, |k, words, _, is_faulty| {
         let (array, shape) = (k.shared(Ty::U32, 256), k.target().caps.cooperative_matrices[0]);
         let memory = MatrixMemory { array, start: k.u32(0), stride: 16 };
-        k.when(k.local_id().lt(32 - u32::from(is_faulty)), || memory.store(k.zero_matrix(shape)));
+        k.when(k.local_id().lt(32 - u32::from(is_faulty)), || memory.store(k.filled_matrix(shape, k.f32(0.0))));
         k.shared_barrier();
         k.store(words, k.local_id(), array.get(k.local_id()));
     });
@@ -151,7 +151,7 @@ fn matrix_operations_are_counted_for_each_subgroup() {
         let memory = MatrixMemory { array, start: k.subgroup_id() * 256, stride: 16 };
         let [a, b] = [Role::A, Role::B].map(|role| memory.load(shape, role, false));
         k.shared_barrier();
-        memory.store(k.matrix_mul_add(a, b, k.zero_matrix(shape)));
+        memory.store(k.matrix_mul_add(a, b, k.filled_matrix(shape, k.f32(0.0))));
         k.shared_barrier();
         k.when(k.local_id().equals(0), || k.store(spare, k.workgroup_id(0), array.get(0)));
     });

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 
 use vulkhlo_compiler::shader::Kernel;
 use vulkhlo_compiler::target::{MatrixShape, Target};
+use vulkhlo_compiler::{Advisor, Schedule, Site, lower_advised};
 use vulkhlo_core::collectives::Alone;
 use vulkhlo_core::ir::{Element, Module, Tensor};
 use vulkhlo_core::read::read_module;
@@ -21,6 +22,15 @@ const SIZES: [usize; 3] = [136, 152, 72];
 /// The verdicts of this process, by all that they depend on. It is locked during a probe, so each runs once.
 static VERDICTS: Mutex<BTreeMap<String, bool>> = Mutex::new(BTreeMap::new());
 
+/// Keeps attention's scores in registers wherever that can be done, though a probe may be too small for it to pay.
+struct InRegisters;
+
+impl Advisor for InRegisters {
+    fn advise(&self, site: &Site) -> Result<Option<Schedule>> {
+        Ok(site.candidates().into_iter().find(|it| matches!(it, Schedule::Attention(sweep) if sweep.in_registers)))
+    }
+}
+
 impl Device {
     /// Whether the optional features in a module's plan work. If not, one of them is off from now on, with a warning.
     pub(crate) fn vouches_for(&self, module: &Module, plan: &Plan) -> Result<bool> {
@@ -34,7 +44,8 @@ impl Device {
             || self.vouches(Feature::Float16, "conversions of f16", |target| self.probe_halves(target))?)
             && (!uses(Kernel::has_integer_dots)
                 || self.vouches(Feature::IntegerDot, "integer dot products", probe_dots)?)
-            && (!uses(Kernel::has_matrices) || self.vouches_for_matrices(module)?))
+            && (!uses(Kernel::has_matrices)
+                || self.vouches_for_matrices(module, uses(Kernel::has_matrix_functions))?))
     }
 
     fn vouches(&self, feature: Feature, what: &str, probe: impl FnOnce(&Target) -> Result<bool>) -> Result<bool> {
@@ -48,7 +59,7 @@ impl Device {
         Ok(works)
     }
 
-    fn vouches_for_matrices(&self, module: &Module) -> Result<bool> {
+    fn vouches_for_matrices(&self, module: &Module, has_functions: bool) -> Result<bool> {
         let target = self.target();
         if target.caps.cooperative_matrices.is_empty() {
             // Another thread's probe has just failed.
@@ -67,6 +78,11 @@ impl Device {
             let MatrixShape { operand, accumulator, .. } = shape;
             let (feature, what) = (Feature::CooperativeMatrix, format!("cooperative matrices of {operand}"));
             if !self.vouches(feature, &what, |target| self.probe_matmuls(target, feature, operand, accumulator))? {
+                return Ok(false);
+            }
+            let (feature, what) = (Feature::CooperativeMatrix2, format!("functions of {what}"));
+            let is_used = has_functions && operand.is_float();
+            if is_used && !self.vouches(feature, &what, |target| self.probe_attention(target, operand))? {
                 return Ok(false);
             }
         }
@@ -158,13 +174,37 @@ impl Device {
                ROOT both = ({accumulator}[{m},{n}], {accumulator}[{m},{n}]) tuple(ab, cd)
              }}"
         );
-        let (module, mut random) = (read_module(text.as_bytes(), "probe")?, fastrand::Rng::with_seed(0));
-        let integers = |[rows, columns]: [usize; 2]| {
-            let values: Vec<i32> = (0..rows * columns).map(|_| random.i32(-7..=7)).collect();
-            interpreter::convert(&Tensor::from_slice(Element::S32, vec![rows, columns], &values)?, operand)
-        };
-        let inputs = [[m, k], [k, n], [k, m], [n, k]].into_iter().map(integers).collect::<Result<Vec<_>>>()?;
-        self.agrees_without(feature, target, &module, &inputs)
+        let inputs = small_integers(operand, &[[m, k], [k, n], [k, m], [n, k]])?;
+        self.agrees_without(feature, target, &read_module(text.as_bytes(), "probe")?, &inputs)
+    }
+
+    /// Causal attention with a bias. Its scores are so far apart that each weight is 0 or 1, and every sum exact.
+    fn probe_attention(&self, target: &Target, operand: Element) -> Result<bool> {
+        let ([m, n, _], k) = (SIZES, 24);
+        let text = format!(
+            "sum {{ a = f32[] parameter(0)  b = f32[] parameter(1)  c = add(a, b) }}
+             larger {{ a = f32[] parameter(0)  b = f32[] parameter(1)  c = maximum(a, b) }}
+             ENTRY probe {{
+               q = {operand}[{m},{k}] parameter(0)  k = {operand}[{n},{k}] parameter(1)
+               v = {operand}[{n},{k}] parameter(2)  bias = {operand}[{m},{n}] parameter(3)
+               zero = f32[] constant(0)  low = f32[] constant(-inf)  gain = f32[] constant(256)
+               lows = f32[{m},{n}] broadcast(low), dimensions={{}}  gains = f32[{m},{n}] broadcast(gain), dimensions={{}}
+               dots = f32[{m},{n}] dot(q, k), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}
+               wide = f32[{m},{n}] convert(bias)  biased = add(dots, wide)  apart = multiply(biased, gains)
+               row = s32[{m},{n}] iota(), iota_dimension=0  key = s32[{m},{n}] iota(), iota_dimension=1
+               sees = compare(row, key), direction=GE  scores = select(sees, apart, lows)
+               top = f32[{m}] reduce(scores, low), dimensions={{1}}, to_apply=larger
+               tops = f32[{m},{n}] broadcast(top), dimensions={{0}}
+               below = subtract(scores, tops)  raised = exponential(below)
+               total = f32[{m}] reduce(raised, zero), dimensions={{1}}, to_apply=sum
+               totals = f32[{m},{n}] broadcast(total), dimensions={{0}}
+               shares = divide(raised, totals)  weights = {operand}[{m},{n}] convert(shares)
+               result = f32[{m},{k}] dot(weights, v), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
+             }}"
+        );
+        let module = read_module(text.as_bytes(), "probe")?;
+        let inputs = small_integers(operand, &[[m, k], [n, k], [n, k], [m, n]])?;
+        self.agrees_without(Feature::CooperativeMatrix2, target, &module, &inputs)
     }
 
     /// Widens every `f16`, and narrows what lies at and beside the middle of each two.
@@ -186,8 +226,8 @@ impl Device {
         let run = |target: &Target| -> Result<Vec<f64>> {
             let buffers =
                 inputs.iter().map(|input| DeviceBuffer::from_tensor(self, input)).collect::<Result<Vec<_>>>()?;
-            let mut numbers = Vec::new();
-            for output in Executable::from_plan(self, lower(module, target)?)?.execute(&buffers, &mut Alone)? {
+            let (plan, mut numbers) = (lower_advised(module, target, Some(&InRegisters))?, Vec::new());
+            for output in Executable::from_plan(self, plan)?.execute(&buffers, &mut Alone)? {
                 numbers.extend(interpreter::convert(&output.to_tensor()?, Element::F64)?.data::<f64>());
             }
             Ok(numbers)
@@ -200,4 +240,14 @@ impl Device {
         let expected = run(&feature.turned_off(target.clone()))?;
         Ok(found.iter().zip(&expected).all(|(a, b)| a == b || a.is_nan() && b.is_nan()) && !self.spoils_probes())
     }
+}
+
+/// Random matrices of these sizes, whose products are exact in every type.
+fn small_integers(element: Element, sizes: &[[usize; 2]]) -> Result<Vec<Tensor>> {
+    let mut random = fastrand::Rng::with_seed(0);
+    let matrix = |&[rows, columns]: &[usize; 2]| {
+        let values: Vec<i32> = (0..rows * columns).map(|_| random.i32(-7..=7)).collect();
+        interpreter::convert(&Tensor::from_slice(Element::S32, vec![rows, columns], &values)?, element)
+    };
+    sizes.iter().map(matrix).collect()
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use vulkhlo_core::Dim;
 
-use super::{Arithmetic, Map, SharedTile, Tiled};
+use super::{Map, SharedTile, Tiled};
 use crate::codegen::VECTOR_WIDTH;
 
 /// All of its matmuls have one size of workgroup, and vectors of 16 bytes.
@@ -16,6 +16,8 @@ pub struct Attention {
     pub scores: Vec<Tiled>,
     /// That of the weights and the values, whose K tile is the keys'.
     pub output: Option<Tiled>,
+    /// Whether scores and weights stay in fragments. Each subgroup then has whole rows, and a source is one K tile.
+    pub in_registers: bool,
     /// How many workgroups share the keys of a row, if several do, and the walk that joins their results.
     pub split: Option<(Dim, Map)>,
 }
@@ -46,16 +48,25 @@ impl Attention {
 
     /// A factor for each row, repeated to the width of an accumulator fragment.
     pub fn factors(&self) -> SharedTile {
-        match self.output.map(|output| output.arithmetic) {
-            Some(Arithmetic::Matrices { shape, .. }) => {
-                SharedTile { width: shape.n / VECTOR_WIDTH, ..self.scores_tile() }
-            }
-            _ => SharedTile { width: 1, pad_every: None, ..self.scores_tile() },
+        match if self.in_registers { self.scores[0].shape() } else { self.output.and_then(|output| output.shape()) } {
+            Some(shape) => SharedTile { width: shape.n / VECTOR_WIDTH, ..self.scores_tile() },
+            None => SharedTile { width: 1, pad_every: None, ..self.scores_tile() },
         }
     }
 
-    /// They come after all else.
+    /// With scores in registers: where a source's keys are. The values follow those of the last.
+    pub fn keys_start(&self, source: usize) -> u32 {
+        self.scores.iter().chain(&self.output).take(source).map(|tiled| tiled.shared_tile(1).size()).sum()
+    }
+
+    /// The factors come after all else.
     pub fn factors_start(&self) -> u32 {
+        if self.in_registers {
+            // The queries, the rows' maxima and totals, and the results each lie over the keys in their turn.
+            let queries = self.scores.iter().map(|tiled| tiled.shared_tile(0).size());
+            let others = queries.chain([2 * self.factors().size()]).chain(self.output.iter().map(Tiled::outgoing_size));
+            return others.fold(self.keys_start(usize::MAX), u32::max);
+        }
         let scores = self.scores.len() as u32 * self.scores_tile().size();
         self.scores.iter().chain(&self.output).map(Tiled::shared_size).fold(scores, u32::max)
     }
@@ -68,8 +79,8 @@ impl Attention {
 
 impl fmt::Display for Attention {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { tile: [rows, keys], scores, output, split } = self;
-        write!(f, "{rows} rows by {keys} keys")?;
+        let Self { tile: [rows, keys], scores, output, in_registers, split } = self;
+        write!(f, "{rows} rows by {keys} keys{}", if *in_registers { " in registers" } else { "" })?;
         scores.iter().try_for_each(|tiled| write!(f, "; scores {tiled}"))?;
         output.iter().try_for_each(|tiled| write!(f, "; values {tiled}"))?;
         split.iter().try_for_each(|(splits, join)| write!(f, "; keys split {splits} (joined {join})"))

@@ -63,7 +63,11 @@ impl SharedTile {
 
 impl Tiled {
     pub fn has_matrices(&self) -> bool {
-        matches!(self.arithmetic, Arithmetic::Matrices { .. })
+        self.shape().is_some()
+    }
+
+    pub fn shape(&self) -> Option<MatrixShape> {
+        if let Arithmetic::Matrices { shape, .. } = self.arithmetic { Some(shape) } else { None }
     }
 
     pub fn workgroup_size(&self) -> u32 {
@@ -109,6 +113,11 @@ impl Tiled {
         SharedTile { k_major, lines, width: length / self.vector_width(), pad_every }
     }
 
+    /// Where each side's K tile is in a stage.
+    pub fn starts(&self) -> [u32; 2] {
+        [0, self.shared_tile(0).size()]
+    }
+
     /// The vectors of one pair of K tiles.
     pub fn stage_size(&self) -> u32 {
         self.shared_tile(0).size() + self.shared_tile(1).size()
@@ -124,11 +133,13 @@ impl Tiled {
         }
     }
 
+    pub fn outgoing_size(&self) -> u32 {
+        self.shape().map_or(0, |shape| self.outgoing(shape).size())
+    }
+
     /// The vectors of the whole shared array.
     pub fn shared_size(&self) -> u32 {
-        let outgoing =
-            if let Arithmetic::Matrices { shape, .. } = self.arithmetic { self.outgoing(shape).size() } else { 0 };
-        outgoing.max(self.stages * self.stage_size())
+        self.outgoing_size().max(self.stages * self.stage_size())
     }
 }
 

@@ -119,7 +119,7 @@ impl Builder {
     }
 
     /// Builds `body` in the region that `marker` opens.
-    fn region<T>(&self, marker: Val, body: impl FnOnce() -> T) -> T {
+    pub(super) fn region<T>(&self, marker: Val, body: impl FnOnce() -> T) -> T {
         self.state.borrow_mut().open.push(marker.id);
         let result = body();
         self.state.borrow_mut().open.pop();

@@ -82,6 +82,8 @@ fn check(kernel: &Kernel, target: &Target) -> Result<()> {
         format!("more than {} bytes of shared memory", target.caps.shared_bytes)
     } else if !target.caps.subgroup_arithmetic && kernel.insts.iter().any(across_lanes) {
         "subgroup arithmetic".into()
+    } else if !target.caps.matrix_functions && kernel.has_matrix_functions() {
+        "VK_NV_cooperative_matrix2".into()
     } else {
         return Ok(());
     };

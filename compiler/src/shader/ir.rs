@@ -34,6 +34,11 @@ impl Kernel {
         self.insts.iter().any(|inst| matches!(inst.ty, Ty::Matrix(_)))
     }
 
+    /// Whether it reduces, converts or maps them, as only `VK_NV_cooperative_matrix2` can.
+    pub fn has_matrix_functions(&self) -> bool {
+        self.insts.iter().any(|inst| matches!(inst.code, Code::MatrixReduce(_) | Code::MatrixConvert | Code::MatrixMap))
+    }
+
     pub fn has_integer_dots(&self) -> bool {
         self.insts.iter().any(|inst| inst.code == Code::Binary(Binary::Dot))
     }
@@ -205,6 +210,18 @@ pub enum Code {
     MatrixMulAdd,
     /// `a, b`: element by element.
     MatrixMul,
+    /// `accumulator`: each row's sum or maximum, in all its columns. A NaN is the maximum.
+    MatrixReduce(GroupOp),
+    /// `accumulator`: the same numbers as a left operand.
+    MatrixConvert,
+    /// Starts a function of the elements of so many accumulators. It ends with `Return`, and `MatrixMap` follows.
+    Function(u32),
+    /// Of the function: the row, the column, and then the element of each matrix.
+    Parameter(u32),
+    /// `value`.
+    Return,
+    /// `accumulator...`: the function's value at each place.
+    MatrixMap,
 
     /// `condition`. Always followed by `Else` and `EndIf`.
     If,

@@ -3,7 +3,7 @@
 //! Every lane of the subgroup must make the same calls with the same arguments.
 
 use super::ir::Code;
-use super::{Array, Builder, MatrixTy, Role, Ty, Val};
+use super::{Array, Builder, GroupOp, MatrixTy, Role, Ty, Val};
 use crate::target::MatrixShape;
 
 /// Where a matrix lies in a shared array. Both numbers count the array's elements, whatever the matrix's are.
@@ -46,9 +46,9 @@ impl Builder {
         Ty::Matrix(MatrixTy { element, rows: rows as u16, columns: columns as u16, role })
     }
 
-    /// An accumulator of zeros.
-    pub fn zero_matrix(&self, shape: MatrixShape) -> Val<'_> {
-        self.intern(Code::Compose, self.matrix_ty(shape, Role::Accumulator), &[self.zero(Ty::of(shape.accumulator))])
+    /// An accumulator that has one value everywhere.
+    pub fn filled_matrix<'k>(&'k self, shape: MatrixShape, value: Val<'k>) -> Val<'k> {
+        self.intern(Code::Compose, self.matrix_ty(shape, Role::Accumulator), &[value])
     }
 
     /// The product of two accumulators of floats, element by element.
@@ -59,5 +59,39 @@ impl Builder {
     /// `a * b + accumulator`. Integers wrap.
     pub fn matrix_mul_add<'k>(&'k self, a: Val<'k>, b: Val<'k>, accumulator: Val<'k>) -> Val<'k> {
         self.effect(Code::MatrixMulAdd, accumulator.ty, &[a, b, accumulator])
+    }
+}
+
+/// These take accumulators of `f32`, and need a target with `matrix_functions`.
+impl Builder {
+    /// The matrix of what `function` makes of a row, a column, and the elements of `matrices` there.
+    ///
+    /// Any lane may run it for any element. So all else that it uses must be the same in the whole subgroup, and it may
+    /// only compute and load from buffers.
+    pub fn matrix_map<'k>(
+        &'k self,
+        matrices: &[Val<'k>],
+        function: impl FnOnce([Val<'k>; 2], &[Val<'k>]) -> Val<'k>,
+    ) -> Val<'k> {
+        let opener = self.effect(Code::Function(matrices.len() as u32), Ty::Bool, &[]);
+        self.region(opener, || {
+            let parameter = |number, ty| self.effect(Code::Parameter(number), ty, &[]);
+            let elements: Vec<_> = (2..).take(matrices.len()).map(|number| parameter(number, Ty::F32)).collect();
+            self.marker(opener, Code::Return, &[function([0, 1].map(|it| parameter(it, Ty::U32)), &elements)]);
+        });
+        let result = self.effect(Code::MatrixMap, matrices[0].ty, matrices);
+        self.keep_with(result, opener);
+        result
+    }
+
+    /// Each row's sum or maximum, in all its columns. A NaN is the maximum.
+    pub fn matrix_reduce<'k>(&'k self, op: GroupOp, matrix: Val<'k>) -> Val<'k> {
+        assert!(matches!(op, GroupOp::Add | GroupOp::Max), "a matrix cannot be reduced by {op:?}");
+        self.effect(Code::MatrixReduce(op), matrix.ty, &[matrix])
+    }
+
+    /// An accumulator as the left operand of a shape, rounded to its type.
+    pub fn matrix_as_left<'k>(&'k self, shape: MatrixShape, matrix: Val<'k>) -> Val<'k> {
+        self.effect(Code::MatrixConvert, self.matrix_ty(shape, Role::A), &[matrix])
     }
 }

@@ -63,17 +63,17 @@ impl fmt::Display for Kernel {
         let mut depth = 1;
         for (position, Inst { code, ty, args }) in self.insts.iter().enumerate() {
             use Code::*;
-            depth -= usize::from(matches!(code, Else | EndIf | EndLoop));
+            depth -= usize::from(matches!(code, Else | EndIf | EndLoop | MatrixMap));
             let result = match code {
                 Constant(_) => continue,
-                Member { .. } => "".into(),
+                Member { .. } | Function(_) | Return => "".into(),
                 If | Else | EndIf | Loop | While | EndLoop | Store(_) | Set | Barrier { .. } | MatrixStore => "".into(),
                 _ => format!("%{position}: {ty} = "),
             };
             let args: Vec<_> = args.iter().map(|&arg| self.operand(arg)).collect();
             let line = format!("{result}{} {}", mnemonic(*code), args.join(", "));
             writeln!(f, "{}{}", "  ".repeat(depth), line.trim_end())?;
-            depth += usize::from(matches!(code, If | Else | Loop));
+            depth += usize::from(matches!(code, If | Else | Loop | Function(_)));
         }
         Ok(())
     }

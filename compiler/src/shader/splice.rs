@@ -40,7 +40,7 @@ impl Builder {
         for &Inst { code, ty, ref args } in &kernel.insts {
             let args: Vec<_> = args.iter().map(|arg| values[arg.index()]).collect();
             let effect = |code| self.effect(code, ty, &args);
-            if matches!(code, Code::Else | Code::EndIf | Code::EndLoop) {
+            if matches!(code, Code::Else | Code::EndIf | Code::EndLoop | Code::MatrixMap) {
                 self.state.borrow_mut().open.pop();
             }
             let value = match code {
@@ -51,13 +51,15 @@ impl Builder {
                 Code::LoadAt(access) => effect(Code::LoadAt(moved(access))),
                 Code::Store(access) => effect(Code::Store(moved(access))),
                 Code::Atomic(slot, op) => effect(Code::Atomic(number(slot), op)),
-                Code::Else | Code::While | Code::EndIf | Code::EndLoop => {
+                Code::Else | Code::While | Code::EndIf | Code::EndLoop | Code::Return => {
                     self.marker(openers[openers.len() - 1], code, &args)
                 }
                 Code::Local { length: Some(_), shared: true } => {
                     free.iter().position(|array| array.ty() == ty).map_or_else(|| effect(code), |at| free.remove(at))
                 }
                 Code::MatrixLoad { .. } | Code::MatrixStore | Code::MatrixMulAdd | Code::MatrixMul => effect(code),
+                Code::MatrixReduce(_) | Code::MatrixConvert | Code::MatrixMap => effect(code),
+                Code::Function(_) | Code::Parameter(_) => effect(code),
                 Code::Local { .. } | Code::Get | Code::Set | Code::SharedAtomic(_) | Code::Barrier { .. } => {
                     effect(code)
                 }
@@ -65,12 +67,13 @@ impl Builder {
                 _ => self.intern(code, ty, &args),
             };
             match code {
-                Code::If | Code::Loop => openers.push(value),
+                Code::If | Code::Loop | Code::Function(_) => openers.push(value),
+                Code::MatrixMap => openers.pop().into_iter().for_each(|opener| self.keep_with(value, opener)),
                 Code::EndIf | Code::EndLoop => drop(openers.pop()),
                 Code::Set | Code::SharedAtomic(_) | Code::MatrixStore => self.keep_with(args[0], value),
                 _ => {}
             }
-            if matches!(code, Code::If | Code::Else | Code::Loop) {
+            if matches!(code, Code::If | Code::Else | Code::Loop | Code::Function(_)) {
                 self.state.borrow_mut().open.push(value.id);
             }
             values.push(value);

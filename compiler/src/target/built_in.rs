@@ -57,7 +57,7 @@ fn desktop() -> Caps {
 pub(super) fn nvidia() -> Target {
     let cooperative_matrices = matrices(16, 16, 16, 32, &[F16, Bf16]);
     let caps = Caps { cores: 128, subgroup_size: Some(32), shared_bytes: 48 << 10, cooperative_matrices, ..desktop() };
-    target("NVIDIA GeForce RTX 4090", Family::Nvidia, caps)
+    target("NVIDIA GeForce RTX 4090", Family::Nvidia, Caps { matrix_functions: true, ..caps })
 }
 
 /// As Mesa drives it, with no bf16.

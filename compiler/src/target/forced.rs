@@ -63,6 +63,7 @@ impl Target {
             storage8: own.storage8 && limits.storage8,
             storage16: own.storage16 && limits.storage16,
             integer_dots: own.integer_dots && limits.integer_dots,
+            matrix_functions: own.matrix_functions && limits.matrix_functions,
             staging: own.staging || limits.staging,
             ..own
         };

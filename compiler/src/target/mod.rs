@@ -74,6 +74,9 @@ pub struct Caps {
     pub float64_controls: FloatControls,
     /// Those whose types can all be used, with `cooperativeMatrix` and `vulkanMemoryModel` enabled.
     pub cooperative_matrices: Vec<MatrixShape>,
+    /// Whether their rows can be reduced, their elements mapped and an accumulator made an operand, in SPIR-V 1.6: that
+    /// much of `VK_NV_cooperative_matrix2`.
+    pub matrix_functions: bool,
     /// Whether data reaches the device by copies from staging buffers.
     pub staging: bool,
 }
@@ -157,6 +160,7 @@ impl Caps {
             float32_controls: FloatControls::default(),
             float64_controls: FloatControls::default(),
             cooperative_matrices: Vec::new(),
+            matrix_functions: false,
             staging: false,
         }
     }

@@ -11,6 +11,8 @@ use vulkhlo_core::{Error, Result};
 pub enum Feature {
     /// Matmuls and convolutions on matrix units, by `VK_KHR_cooperative_matrix`.
     CooperativeMatrix,
+    /// Attention whose scores stay in registers, by `VK_NV_cooperative_matrix2`.
+    CooperativeMatrix2,
     /// Kernels that reach memory by its address, and not through descriptors.
     Pointers,
     /// The device's own conversions to and from `f16`.
@@ -24,8 +26,9 @@ pub enum Feature {
 }
 
 impl Feature {
-    const NAMES: [(Self, &str); 6] = [
+    const NAMES: [(Self, &str); 7] = [
         (Self::CooperativeMatrix, "cooperative-matrix"),
+        (Self::CooperativeMatrix2, "cooperative-matrix2"),
         (Self::Pointers, "pointers"),
         (Self::Float16, "float16"),
         (Self::IntegerDot, "integer-dot"),
@@ -36,6 +39,7 @@ impl Feature {
     pub(crate) fn turned_off(self, mut target: Target) -> Target {
         match self {
             Self::CooperativeMatrix => target.caps.cooperative_matrices.clear(),
+            Self::CooperativeMatrix2 => target.caps.matrix_functions = false,
             Self::Pointers => (target.caps.buffer_addresses, target.quirks.addressed_loads) = (false, false),
             Self::Float16 => target.caps.float16_controls = Default::default(),
             Self::IntegerDot => target.caps.integer_dots = false,

@@ -87,7 +87,7 @@ struct Shared {
     info: DeviceInfo,
     target: Target,
     /// What programs are compiled for instead, after each of the four probes that has failed.
-    fallbacks: [OnceLock<Target>; 4],
+    fallbacks: [OnceLock<Target>; 5],
     pointers_are_checked: AtomicBool,
     /// What it was opened with.
     origin: (usize, DeviceOptions),

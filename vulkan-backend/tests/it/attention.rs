@@ -5,9 +5,11 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
+use vulkhlo_compiler::{Advisor, Schedule, Site, lower_advised};
 use vulkhlo_core::{ElementType, XlaBuilder, XlaOp, interpreter};
 use vulkhlo_vulkan::{
-    Alone, DeviceSessionHandler, Dim, Element, Executable, Module, Plan, Result, SymbolValues, Target, Tensor, lower,
+    Alone, Device, DeviceOptions, DeviceSessionHandler, Dim, Element, Executable, Feature, ForcedProfile, Module, Plan,
+    Result, SymbolValues, Target, Tensor, lower,
 };
 
 use crate::compare::{difference, parts};
@@ -225,7 +227,7 @@ fn any_attention_agrees_with_the_interpreter() {
             schedules.extend(plan.dispatches().map(|it| format!("{}: {}", it.info.label, it.info.schedule)));
         }
     }
-    for path in [" f16 matrices", "bf16 matrices", "scalars", "keys split", "split-key sum"] {
+    for path in [" f16 matrices", "bf16 matrices", "scalars", "keys split", "split-key sum", "in registers"] {
         assert!(schedules.iter().any(|schedule| schedule.contains(path)), "no {path} among {schedules:#?}");
     }
 }
@@ -240,6 +242,67 @@ fn the_device_agrees_too() {
         let found = execute(&Executable::compile(device, &module).unwrap(), &inputs);
         let expected = interpreter::run(&module, inputs, &mut Alone).unwrap();
         assert_eq!(difference(&found, &expected, tolerance), None, "{case:?}");
+    }
+}
+
+/// Takes one of the candidates that keep the scores in registers, where a sweep has any.
+struct InRegisters(usize);
+
+impl Advisor for InRegisters {
+    fn advise(&self, site: &Site) -> Result<Option<Schedule>> {
+        let mut candidates = site.candidates();
+        candidates.retain(|it| matches!(it, Schedule::Attention(sweep) if sweep.in_registers));
+        Ok(candidates.into_iter().cycle().nth(self.0))
+    }
+}
+
+#[test]
+fn scores_stay_in_registers_where_matrices_have_functions() {
+    let (nvidia, first) = (Target::built_in("nvidia").unwrap(), setting("VULKHLO_RANDOM_SEED").unwrap_or(0));
+    let is_offered = DISCRETE.target().caps.matrix_functions;
+    for seed in (first..).take(setting("VULKHLO_RANDOM_ATTENTIONS").unwrap_or(9) as usize) {
+        let mut case = Attention::random(&mut Rng::with_seed(seed));
+        case.element = [ElementType::F16, ElementType::Bf16][seed as usize % 2];
+        case.lengths = case.lengths.map(|length| if length.at_most(16) { length + 16 } else { length });
+        let module = case.module();
+        let mut inputs = inputs(&module, [1, 40, 131][seed as usize % 3]);
+        // A row that is spoilt, and one whose weights are all but one zero.
+        if case.has_bias && !case.is_gradient && inputs[3].dims()[1] > 1 {
+            let (mut bias, dims) = (inputs[3].data::<f32>().to_vec(), inputs[3].dims().to_vec());
+            (bias[5 * dims[1] + 1], bias[9 * dims[1]]) = (f32::INFINITY, 1e4);
+            inputs[3] = Tensor::from_slice(Element::F32, dims, &bias).unwrap();
+        }
+        let expected = interpreter::run(&module, inputs.clone(), &mut Alone).unwrap();
+        let plan = |target| {
+            let plan = lower_advised(&module, target, Some(&InRegisters(seed as usize / 2))).unwrap();
+            // The gradients of queries and keys multiply by `f32`, and so are not on matrices.
+            let in_registers = plan.to_string().matches("in registers").count();
+            assert!(in_registers >= if case.is_gradient { 2 } else { 1 }, "seed {seed}: {case:?}\n{plan}");
+            plan
+        };
+        let found = run(&plan(&nvidia), &nvidia, &inputs, None).unwrap().outputs;
+        assert_eq!(difference(&found, &expected, tolerance), None, "seed {seed}: {case:?}");
+        if is_offered && seed % 4 == 0 {
+            let found = execute(&Executable::from_plan(&DISCRETE, plan(DISCRETE.target())).unwrap(), &inputs);
+            assert_eq!(difference(&found, &expected, tolerance), None, "seed {seed} on the device: {case:?}");
+        }
+    }
+}
+
+#[test]
+fn functions_of_matrices_are_used_unless_they_are_disabled() {
+    let module =
+        Attention { heads: [32, 1], widths: [64, 64], ..Attention::plain(ElementType::F16, 1024, 1024) }.module();
+    let has_functions = |plan: Plan| plan.kernels.iter().any(|kernel| kernel.has_matrix_functions());
+    assert_eq!(targets().map(|it| has_functions(lower(&module, &it).unwrap())), [true, false, false, false, false]);
+    for disabled in [vec![], vec![Feature::CooperativeMatrix2]] {
+        let mut options = DeviceOptions::default();
+        (options.profile, options.disabled) = (Some(ForcedProfile::Discrete), disabled);
+        let device = Device::open_with(0, &options).unwrap();
+        // It is read before the probe, which would turn it off.
+        let is_offered = device.target().caps.matrix_functions;
+        assert!(options.disabled.is_empty() || !is_offered);
+        assert_eq!(has_functions(device.plan(&module).unwrap()), is_offered);
     }
 }
 

@@ -1,21 +1,24 @@
 //! Flash attention: a workgroup takes a tile of rows, and walks along the keys.
 //!
-//! For each tile of keys it computes the scores as a matmul does, and passes them through shared memory to invocations
-//! that each take a part of one row. Those turn them into weights, which go back as the left operand of a second
-//! matmul. Under a softmax, each row keeps its maximum so far, and what has been summed decays as that rises.
+//! For each tile of keys it computes the scores as a matmul does, and turns them into weights, which are the left operand
+//! of a second matmul: in [`registers`] where the device can, and otherwise [`staged`] in shared memory. Under a softmax,
+//! each row keeps its maximum so far, and what has been summed decays as that rises.
 
+mod registers;
 mod results;
+mod staged;
 mod weights;
 
-use vulkhlo_core::ir::{BinaryOp, Element, Op};
+use vulkhlo_core::ir::{BinaryOp, Element};
 use vulkhlo_core::{Dim, Result};
 
+use self::registers::Registers;
 use self::results::Results;
 use self::weights::Weights;
-use super::tile::{Accumulators, Tile, offset, share, store_width};
+use super::tile::{Accumulators, Fragments, Tile, offset, share, store_width};
 use crate::codegen::{Context, Cursor, Emitter, Fused, Grid, Index, VECTOR_WIDTH, workgroup};
 use crate::graph::NodeId;
-use crate::graph::attention::{Attention, Tail, lowest_safe_maximum};
+use crate::graph::attention::{Attention, lowest_safe_maximum};
 use crate::schedule::{self, Tiled};
 use crate::shader::{Array, Ty, Val, Var};
 
@@ -34,6 +37,14 @@ struct Sweep<'a, 'k> {
     maximum: Var<'k>,
     /// Of this part's weights.
     total: Var<'k>,
+}
+
+/// The tiles of keys that one pass of a workgroup takes.
+struct KeyTiles<'a, 'k> {
+    start: Val<'k>,
+    end: Val<'k>,
+    /// Which tile each number between those stands for.
+    tile: &'a dyn Fn(Val<'k>) -> Index,
 }
 
 pub fn emit(emitter: &mut Emitter, fused: &Fused, sweep: &Attention, schedule: &schedule::Attention) -> Result<()> {
@@ -67,14 +78,20 @@ pub fn emit(emitter: &mut Emitter, fused: &Fused, sweep: &Attention, schedule: &
             maximum: k.var(k.f32(f32::NEG_INFINITY)),
             total: k.var(k.f32(0.0)),
         };
-        let tile = schedule
-            .output
-            .as_ref()
-            .zip(values)
-            .map(|(output, values)| kernel.tile(output, [values; 2], columns.clone()));
+        let tile = schedule.output.as_ref().zip(values).map(|(tiled, it)| kernel.tile(tiled, [it; 2], columns.clone()));
+        if let Some(shape) = schedule.scores[0].shape().filter(|_| schedule.in_registers) {
+            let tile = tile.map(|tile| Tile { starts: [0, schedule.keys_start(sources.len())], ..tile });
+            let sums = tile.as_ref().and_then(Fragments::new);
+            let output = tile.as_ref().zip(sums.as_ref());
+            let registers = Registers::new(&kernel, shape, sources, output);
+            kernel.each_pass(&split, |tiles| registers.walk(tiles));
+            return kernel.finish(&results, output.map(|(tile, sums)| (tile, sums as _)), &split, &columns);
+        }
         let sums = tile.as_ref().map(Tile::accumulators);
         let output = tile.as_ref().zip(sums.as_deref());
-        kernel.each_tile(&split, |keys| kernel.step(sources, output, keys));
+        kernel.each_pass(&split, |KeyTiles { start, end, tile }| {
+            k.for_range(start, end, 1, |it| kernel.step(sources, output, &tile(it)));
+        });
         kernel.finish(&results, output, &split, &columns);
     })?;
     results.combine_splits(emitter)
@@ -83,7 +100,8 @@ pub fn emit(emitter: &mut Emitter, fused: &Fused, sweep: &Attention, schedule: &
 impl<'a, 'k> Sweep<'a, 'k> {
     fn tile(&self, schedule: &'a Tiled, operands: [NodeId; 2], columns: Index) -> Tile<'a, 'k> {
         let (Weights { cx, fused, batch, .. }, number) = (self.weights, [self.rows.clone(), columns]);
-        Tile { cx, fused, schedule, shared: self.shared, element: Element::F32, operands, batch: batch.clone(), number }
+        let (shared, starts) = (self.shared, schedule.starts());
+        Tile { cx, fused, schedule, shared, starts, element: Element::F32, operands, batch: batch.clone(), number }
     }
 
     /// This invocation's keys in a tile of them, in vectors.
@@ -97,17 +115,17 @@ impl<'a, 'k> Sweep<'a, 'k> {
         self.cx.indices.uniform(number, self.weights.sweep.extents()[2].ceil_div(self.schedule.tile[1]))
     }
 
-    /// Runs `step` on one split's tiles of keys. Those at either end that the mask hides from all rows are left out.
-    fn each_tile(&self, split: &Index, step: impl FnOnce(&Index)) {
+    /// Runs `walk` on one split's tiles of keys. Those at either end that the mask hides from all rows are left out.
+    fn each_pass(&self, split: &Index, walk: impl FnOnce(KeyTiles<'_, 'k>)) {
         let (cx, k, sweep, splits) = (self.cx, self.cx.k, self.weights.sweep, self.schedule.splits());
         let tiles = sweep.extents()[2].ceil_div(self.schedule.tile[1]);
         let Some(mask) = sweep.mask.filter(|_| !tiles.at_most(1)) else {
             let (start, end) = share(cx, split, &splits, &tiles);
-            return k.for_range(start, end, 1, |it| step(&self.key_tile(it)));
+            return walk(KeyTiles { start, end, tile: &|it| self.key_tile(it) });
         };
         let (first, last) = self.visible_range(mask.visible, k.dim(&tiles));
         if !sweep.is_online() {
-            return k.for_range(first, last, 1, |it| step(&self.key_tile(it)));
+            return walk(KeyTiles { start: first, end: last, tile: &|it| self.key_tile(it) });
         }
         // In a row that is all masked, the hidden keys have weight too. They follow in a second pass, if there is one.
         let is_second = k.var(k.bool(false));
@@ -115,10 +133,11 @@ impl<'a, 'k> Sweep<'a, 'k> {
             let count = is_second.get().select(k.dim(&tiles) - (last - first), last - first);
             let own = if splits == 1 { count } else { (count + k.dim(&splits) - 1) / k.dim(&splits) };
             let start = cx.indices.value(split) * own;
-            k.for_range(start, (start + own).min(count), 1, |it| {
+            let tile = &|it: Val<'k>| {
                 let hidden = it.lt(first).select(it, it + (last - first));
-                step(&self.key_tile(is_second.get().select(hidden, first + it)));
-            });
+                self.key_tile(is_second.get().select(hidden, first + it))
+            };
+            walk(KeyTiles { start, end: (start + own).min(count), tile });
             let is_open = self.weights.row.valid & !self.maximum.get().gt(lowest_safe_maximum(mask.ceiling));
             k.shared_barrier();
             let again = self.across_workgroup(BinaryOp::Maximum, is_open.cast(Ty::U32)).differs(0) & !is_second.get();
@@ -151,100 +170,6 @@ impl<'a, 'k> Sweep<'a, 'k> {
         let last = self.across_workgroup(BinaryOp::Maximum, first.get().lt(end).select(last.get(), 0));
         let first = self.across_workgroup(BinaryOp::Minimum, first.get()).min(end);
         (first, last.max(first))
-    }
-
-    /// Adds one tile of keys.
-    fn step(&self, sources: &[[NodeId; 2]], output: Option<(&Tile<'_, 'k>, &dyn Accumulators<'k>)>, keys: &Index) {
-        let k = self.cx.k;
-        let scores = self.scores(sources, keys);
-        let Some((tile, sums)) = output else { return drop(self.weigh(keys, scores)) };
-        let values = k.prefetch(
-            || tile.fetch(1..2, keys),
-            || {
-                let (weights, decay) = self.weigh(keys, scores);
-                match decay {
-                    Some(decay) => self.publish(decay),
-                    // The K tiles go where the scores were. A softmax has had a barrier since it read those.
-                    None => k.shared_barrier(),
-                }
-                let (bits, width) =
-                    (weights.iter().map(|&it| tile.to_shared(it)).collect::<Vec<_>>(), tile.schedule.vector_width());
-                for (number, bits) in bits.chunks(width as usize).enumerate() {
-                    let vector = (&self.part * (self.schedule.own_keys() / width)).plus(number);
-                    let address = tile.address(&Index::default(), 0, &self.row, &vector);
-                    self.shared.set(address, k.compose(&k.pack(tile.schedule.element_bits(), bits)));
-                }
-            },
-        );
-        tile.stash(1..2, &Index::default(), values);
-        k.shared_barrier();
-        if self.weights.sweep.is_online() {
-            sums.scale(self.schedule.factors_start(), self.schedule.factors());
-        }
-        tile.multiply(sums, &Index::default());
-    }
-
-    /// Computes a tile of each source into shared memory, and reads this invocation's part: by vector, then by source.
-    fn scores(&self, sources: &[[NodeId; 2]], keys: &Index) -> Vec<Vec<Vec<Val<'k>>>> {
-        let (cx, k, layout) = (self.cx, self.cx.k, self.schedule.scores_tile());
-        let tiles: Vec<_> = self
-            .schedule
-            .scores
-            .iter()
-            .zip(sources)
-            .map(|(it, &operands)| self.tile(it, operands, keys.clone()))
-            .collect();
-        let sums: Vec<_> = tiles.iter().map(Tile::accumulators).collect();
-        for (tile, sums) in tiles.iter().zip(&sums) {
-            k.shared_barrier();
-            tile.sum(&**sums, k.u32(0), k.dim(&tile.k_tiles()));
-        }
-        k.shared_barrier();
-        (0..).zip(&sums).for_each(|(source, sums)| sums.spill(source * layout.size(), layout));
-        k.shared_barrier();
-        let vectors = self.schedule.own_keys() / VECTOR_WIDTH;
-        let read = |vector: u32| {
-            let address = offset(cx, layout, &self.row, &(&self.part * vectors).plus(vector));
-            (0..)
-                .zip(&tiles)
-                .map(|(source, tile)| tile.read(cx.indices.value(&address.plus(source * layout.size()))))
-                .collect()
-        };
-        (0..vectors).map(read).collect()
-    }
-
-    /// This invocation's weights, and under a softmax the factor by which earlier ones decay.
-    fn weigh(&self, keys: &Index, scores: Vec<Vec<Vec<Val<'k>>>>) -> (Vec<Val<'k>>, Option<Val<'k>>) {
-        let sweep = self.weights.sweep;
-        let outside = if sweep.is_online() { f32::NEG_INFINITY } else { 0.0 };
-        let of_vector = |(keys, scores): (Vec<Cursor<'k>>, Vec<_>)| {
-            self.weights
-                .at(sweep.root, &keys, &scores)
-                .into_iter()
-                .zip(keys)
-                .map(move |(it, key)| key.valid.select(it, outside))
-        };
-        let values: Vec<_> = self.keys(keys).into_iter().zip(scores).flat_map(of_vector).collect();
-        if !sweep.is_online() {
-            self.total.set(values.iter().fold(self.total.get(), |total, &it| total + it));
-            return (values, None);
-        }
-
-        let larger = |a: Val<'k>, b: Val<'k>| match sweep.tail {
-            Tail::Statistics => {
-                self.cx.apply(&Op::Binary(BinaryOp::Maximum), &[Element::F32; 2], Element::F32, &[a, b])
-            }
-            // A NaN reaches the result through its weight.
-            _ => b.gt(a).select(b, a),
-        };
-        let old = self.maximum.get();
-        let new = self.across_row(0, values.iter().copied().fold(old, larger), larger);
-        let base = new.equals(f32::NEG_INFINITY).select(self.cx.k.f32(0.0), new);
-        let (weights, decay) =
-            (values.iter().map(|&it| self.weights.exp(it - base)).collect::<Vec<_>>(), self.weights.exp(old - base));
-        self.maximum.set(new);
-        self.total.set(weights.iter().fold(self.total.get() * decay, |total, &it| total + it));
-        (weights, Some(decay))
     }
 
     /// Combines a number over the parts of this row, through one of the two halves of the exchange.

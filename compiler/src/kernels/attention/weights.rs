@@ -3,7 +3,7 @@
 use vulkhlo_core::ir::{BinaryOp, Element, Op, UnaryOp};
 
 use crate::codegen::{Context, Cursor, Fused, Index, Values};
-use crate::graph::attention::{Attention, Term, TermId};
+use crate::graph::attention::{Attention, Tail, Term, TermId};
 use crate::shader::{Val, math};
 
 #[derive(Clone, Copy)]
@@ -21,11 +21,36 @@ impl<'k> Weights<'_, 'k> {
         self.sweep.sources.iter().flatten().all(|operand| operand.bits() <= 16)
     }
 
-    pub fn exp(&self, x: Val<'k>) -> Val<'k> {
+    fn exp(&self, x: Val<'k>) -> Val<'k> {
         match self.is_coarse() {
             true => (x * std::f32::consts::LOG2_E).exp2(),
             false => self.cx.apply(&Op::Unary(UnaryOp::Exp), &[Element::F32], Element::F32, &[x]),
         }
+    }
+
+    /// The exponential of a score's distance from its row's maximum. It is 0 in a row that is all minus infinity so far.
+    pub fn exp_below(&self, score: Val<'k>, maximum: Val<'k>) -> Val<'k> {
+        self.exp(score - maximum.equals(f32::NEG_INFINITY).select(self.cx.k.f32(0.0), maximum))
+    }
+
+    pub fn larger(&self, a: Val<'k>, b: Val<'k>) -> Val<'k> {
+        match self.sweep.tail {
+            Tail::Statistics => {
+                self.cx.apply(&Op::Binary(BinaryOp::Maximum), &[Element::F32; 2], Element::F32, &[a, b])
+            }
+            // A NaN reaches the result through its weight.
+            _ => b.gt(a).select(b, a),
+        }
+    }
+
+    /// The weights of some neighbouring keys, or their scores under a softmax. Those past the end count for nothing.
+    pub fn weigh(&self, keys: &[Cursor<'k>], scores: &[Vec<Val<'k>>]) -> Vec<Val<'k>> {
+        let outside = if self.sweep.is_online() { f32::NEG_INFINITY } else { 0.0 };
+        self.at(self.sweep.root, keys, scores)
+            .into_iter()
+            .zip(keys)
+            .map(|(it, key)| key.valid.select(it, outside))
+            .collect()
     }
 
     /// A term at each of some neighbouring keys. `scores` has each source's there, unless the term needs none.

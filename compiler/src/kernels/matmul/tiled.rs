@@ -18,6 +18,7 @@ pub fn emit(emitter: &mut Emitter, matmul: &Matmul, schedule: &Tiled) -> Result<
             fused: matmul.fused,
             schedule,
             shared: cx.k.shared(Ty::of_words(schedule.vector_words()), schedule.shared_size()),
+            starts: schedule.starts(),
             element: matmul.element,
             operands: schedule.operands.map(|operand| matmul.operands[operand]),
             batch,

@@ -3,7 +3,7 @@
 use super::{Accumulators, Sink, Tile, offset};
 use crate::codegen::{Index, for_each};
 use crate::schedule::{SharedTile, Tiled};
-use crate::shader::{MatrixMemory, Role, Val, Var};
+use crate::shader::{MatrixMemory, Role, Ty, Val, Var};
 use crate::target::MatrixShape;
 
 /// One subgroup's share of a tile.
@@ -17,16 +17,19 @@ pub struct Fragments<'a, 'k> {
 }
 
 impl<'a, 'k> Fragments<'a, 'k> {
-    pub fn new(tile: &'a Tile<'a, 'k>, shape: MatrixShape) -> Self {
+    /// Sums that start as zero here, if the tile is on matrices.
+    pub fn new(tile: &'a Tile<'a, 'k>) -> Option<Self> {
+        let shape = tile.schedule.shape()?;
         let (cx, Tiled { grid, tile: size, .. }) = (tile.cx, *tile.schedule);
         let subgroup = cx.indices.opaque(cx.k.subgroup_id(), (grid[0] * grid[1]).into(), false);
-        let row = |_| (0..size[1] / grid[1] / shape.n).map(|_| cx.k.var(cx.k.zero_matrix(shape))).collect();
+        let zeros = cx.k.filled_matrix(shape, cx.k.zero(Ty::of(shape.accumulator)));
+        let row = |_| (0..size[1] / grid[1] / shape.n).map(|_| cx.k.var(zeros)).collect();
         let sums = (0..size[0] / grid[0] / shape.m).map(row).collect();
-        Self { tile, shape, position: cx.unflatten(&subgroup, grid), sums }
+        Some(Self { tile, shape, position: cx.unflatten(&subgroup, grid), sums })
     }
 
     /// Which of the tile's fragments along a side this subgroup's `number` is.
-    fn in_tile(&self, side: usize, number: &Index) -> Index {
+    pub fn in_tile(&self, side: usize, number: &Index) -> Index {
         &self.position[side] * [self.sums.len(), self.sums[0].len()][side] + number
     }
 
@@ -39,6 +42,52 @@ impl<'a, 'k> Fragments<'a, 'k> {
         let (role, memory) =
             ([Role::A, Role::B][side], MatrixMemory { array: self.tile.shared, start, stride: layout.width + 1 });
         memory.load(self.shape, role, layout.k_major == (role == Role::B))
+    }
+
+    /// This subgroup's fragments of the rows' K tile, at one step along it.
+    fn load_left(&self, stage: &Index, step: &Index) -> Vec<Val<'k>> {
+        (0..self.sums.len()).map(|row| self.load(stage, 0, row, step)).collect()
+    }
+
+    fn add_products(&self, stage: &Index, step: &Index, left: &[Val<'k>]) {
+        for column in 0..self.sums[0].len() {
+            let right = self.load(stage, 1, column, step);
+            for (row, &left) in self.sums.iter().zip(left) {
+                row[column].set(self.tile.cx.k.matrix_mul_add(left, right, row[column].get()));
+            }
+        }
+    }
+
+    /// The left operand, by step and by row, where all of it is in the first stage.
+    pub fn left(&self) -> Vec<Vec<Val<'k>>> {
+        let steps = self.tile.extent(0, 2).ceil_div(self.shape.k).as_constant().unwrap_or(0);
+        (0..steps).map(|step| self.load_left(&Index::default(), &step.into())).collect()
+    }
+
+    /// Another tile's accumulators, by row and by column, as this one's [`left`](Self::left).
+    pub fn as_left(&self, sums: &[Vec<Val<'k>>]) -> Vec<Vec<Val<'k>>> {
+        let step = |step: usize| sums.iter().map(|row| self.tile.cx.k.matrix_as_left(self.shape, row[step])).collect();
+        (0..sums[0].len()).map(step).collect()
+    }
+
+    /// Adds the product of a [`left`](Self::left) operand and the columns' K tile in the first stage.
+    pub fn multiply_left(&self, left: &[Vec<Val<'k>>]) {
+        left.iter().enumerate().for_each(|(step, left)| self.add_products(&Index::default(), &step.into(), left));
+    }
+
+    /// The sums of one row of fragments.
+    pub fn band(&self, row: usize) -> Vec<Val<'k>> {
+        self.sums[row].iter().map(|sum| sum.get()).collect()
+    }
+
+    /// Multiplies each fragment of one row by a fragment of factors.
+    pub fn scale_band(&self, row: usize, factors: Val<'k>) {
+        self.sums[row].iter().for_each(|sum| sum.set(self.tile.cx.k.matrix_mul(sum.get(), factors)));
+    }
+
+    /// The first accumulator fragment of one of this subgroup's rows, in a tile in shared memory.
+    pub fn first_of_band(&self, start: u32, layout: SharedTile, row: usize) -> MatrixMemory<'k> {
+        self.memory(start, layout, &self.in_tile(0, &row.into()), &Index::default())
     }
 
     /// An accumulator fragment of a tile in shared memory, by its row and column among the fragments.
@@ -73,21 +122,13 @@ impl<'k> Accumulators<'k> for Fragments<'_, 'k> {
     fn multiply(&self, stage: &Index, part: &Index) {
         let steps = self.tile.schedule.unroll / self.shape.k;
         for step in (0..steps).map(|step| (part * steps).plus(step)) {
-            let left: Vec<_> = (0..self.sums.len()).map(|row| self.load(stage, 0, row, &step)).collect();
-            for column in 0..self.sums[0].len() {
-                let right = self.load(stage, 1, column, &step);
-                for (row, &left) in self.sums.iter().zip(&left) {
-                    row[column].set(self.tile.cx.k.matrix_mul_add(left, right, row[column].get()));
-                }
-            }
+            self.add_products(stage, &step, &self.load_left(stage, &step));
         }
     }
 
     fn scale(&self, start: u32, layout: SharedTile) {
-        for (row, sums) in self.sums.iter().enumerate() {
-            let memory = self.memory(start, layout, &self.in_tile(0, &row.into()), &Index::default());
-            let factors = memory.load(self.shape, Role::Accumulator, false);
-            sums.iter().for_each(|sum| sum.set(self.tile.cx.k.matrix_mul(sum.get(), factors)));
+        for row in 0..self.sums.len() {
+            self.scale_band(row, self.first_of_band(start, layout, row).load(self.shape, Role::Accumulator, false));
         }
     }
 

@@ -11,6 +11,7 @@ use std::ops::Range;
 use vulkhlo_core::Dim;
 use vulkhlo_core::ir::Element;
 
+pub use self::matrices::Fragments;
 pub use self::scalar::{each_row, multiply_add};
 use crate::codegen::{Context, Cursor, Fused, Index, Stored, VECTOR_WIDTH, Values, for_each};
 use crate::graph::{NodeId, select};
@@ -27,6 +28,8 @@ pub struct Tile<'a, 'k> {
     pub schedule: &'a Tiled,
     /// The stages, each with the K tile of the rows and then that of the columns.
     pub shared: Array<'k>,
+    /// Where each side's K tile is in a stage.
+    pub starts: [u32; 2],
     /// The accumulators' type.
     pub element: Element,
     /// Each side's `[batch, free, K]`.
@@ -116,9 +119,9 @@ pub fn store_width(target: Option<&Stored>) -> u32 {
 impl<'k> Tile<'_, 'k> {
     /// Sums that start as zero here.
     pub fn accumulators(&self) -> Box<dyn Accumulators<'k> + '_> {
-        match self.schedule.arithmetic {
-            Arithmetic::Matrices { shape, .. } => Box::new(matrices::Fragments::new(self, shape)),
-            Arithmetic::Scalar { .. } | Arithmetic::Dots { .. } => Box::new(scalar::Registers::new(self)),
+        match Fragments::new(self) {
+            Some(fragments) => Box::new(fragments),
+            None => Box::new(scalar::Registers::new(self)),
         }
     }
 
@@ -178,7 +181,7 @@ impl<'k> Tile<'_, 'k> {
 
     /// The place in the shared array of a vector of one side's K tile.
     pub fn address(&self, stage: &Index, side: usize, line: &Index, vector: &Index) -> Val<'k> {
-        let start = (stage * self.schedule.stage_size()).plus(side as u32 * self.schedule.shared_tile(0).size());
+        let start = (stage * self.schedule.stage_size()).plus(self.starts[side]);
         self.cx.indices.value(&(start + &offset(self.cx, self.schedule.shared_tile(side), line, vector)))
     }
 

@@ -4,7 +4,7 @@ use vulkhlo_core::Dim;
 use vulkhlo_core::ir::Element;
 
 use super::Gpu;
-use super::machine::{MEMORY_LATENCY, resident};
+use super::machine::{MEMORY_LATENCY, SHARED_RATE, resident};
 use super::matmul::{ceil_div, powers};
 use super::tiles::{MAX_FRAGMENTS, prefetched};
 use crate::codegen::{Fused, VECTOR_WIDTH};
@@ -13,12 +13,15 @@ use crate::graph::attention::{self, Tail};
 use crate::guess::typical;
 use crate::schedule::{Arithmetic, Attention, Tiled, cheapest};
 use crate::shader::VECTOR_BYTES;
+use crate::target::MatrixShape;
 
 /// The most workgroups that share the keys of a row, and the fewest keys that are worth one.
 const MAX_SPLITS: i64 = 32;
 const MIN_SPLIT_KEYS: i64 = 64;
 /// The most weights of one invocation in an iteration, each of which has its own code.
 const MAX_OWN_KEYS: u32 = 32;
+/// With no more rows, the subgroups share the keys, and so the scores pass through shared memory.
+const MAX_STAGED_ROWS: i64 = 16;
 /// The most accumulators along a side of one invocation, without matrices.
 const MAX_SCALAR_SIDE: u32 = 16;
 
@@ -53,25 +56,77 @@ impl Gpu<'_> {
         let fits = |&(size, [rows, keys]): &(u32, [u32; 2])| {
             size >= rows && (2 * VECTOR_WIDTH..=MAX_OWN_KEYS).contains(&(rows * keys / size))
         };
-        let shapes = tiles.filter(fits).flat_map(|(size, tile)| {
-            let widest = output.as_ref().map_or(16, |it| (it.length as u32).next_power_of_two().max(16));
-            powers(16, widest).flat_map(move |columns| [2, 1].map(|stages| (size, tile, columns, stages)))
+        let widest = output.as_ref().map_or(16, |it| (it.length as u32).next_power_of_two().max(16));
+        let shapes = tiles.filter(fits).flat_map(|(size, tile)| powers(16, widest).map(move |it| (size, tile, it)));
+        // A subgroup needs rows of its own, and the queries a constant number of fragments.
+        let has_registers = self.target.caps.matrix_functions
+            && typical(&sweep.extents()[1]) > MAX_STAGED_ROWS
+            && sources.iter().all(|[queries, _]| fused.graph[*queries].dims()[2].as_constant().is_some());
+        let candidates = shapes.flat_map(|(size, tile, columns)| {
+            let staged = [2, 1].map(|stages| self.staged(&scores, output.as_ref(), size, tile, columns, stages));
+            let in_registers = has_registers.then(|| self.in_registers(&scores, output.as_ref(), size, tile, columns));
+            staged.into_iter().chain(in_registers).flatten()
         });
-        let candidates = shapes.filter_map(|(size, tile, columns, stages)| {
-            let of_scores = |product: &Product| self.tiled(product, size, tile, None).map(|it| Tiled { stages, ..it });
-            let schedule = Attention {
+        // The kernel also has a few words for each invocation, to combine their numbers.
+        let has_room = |it: &Attention| {
+            VECTOR_BYTES * it.shared_size() + 20 * it.workgroup_size() <= self.target.caps.shared_bytes
+        };
+        let costed = candidates.filter(has_room).map(|it| self.with_cost(sweep, &scores, output.as_ref(), it));
+        let costed: Vec<_> = costed.collect();
+        let mut ranked = cheapest(costed.clone(), |it| (it.tile, it.workgroup_size(), it.in_registers));
+        // The tuner and the probe need the best of each form, however it is ranked.
+        let mut forms = cheapest(costed, |it| it.in_registers);
+        forms.retain(|form| !ranked.contains(form));
+        ranked.append(&mut forms);
+        ranked
+    }
+
+    /// The schedule whose scores pass through shared memory, for workgroups of `size`.
+    fn staged(
+        &self,
+        scores: &[Product],
+        output: Option<&Product>,
+        size: u32,
+        tile: [u32; 2],
+        columns: u32,
+        stages: u32,
+    ) -> Option<Attention> {
+        let of_scores = |product: &Product| self.tiled(product, size, tile, None).map(|it| Tiled { stages, ..it });
+        let of_values = |product| self.tiled(product, size, [tile[0], columns], Some(tile[1])).map(Some);
+        let (scores, output) =
+            (scores.iter().map(of_scores).collect::<Option<_>>()?, output.map_or(Some(None), of_values)?);
+        Some(Attention { tile, scores, output, in_registers: false, split: None })
+    }
+
+    /// The one that keeps them in fragments, if all its matmuls have the same square ones.
+    fn in_registers(
+        &self,
+        scores: &[Product],
+        output: Option<&Product>,
+        size: u32,
+        [rows, keys]: [u32; 2],
+        columns: u32,
+    ) -> Option<Attention> {
+        let MatrixShape { m, n, .. } = scores[0].bases[0].shape()?;
+        let subgroups = size / self.target.caps.subgroup_size?;
+        let bands = rows.checked_div(subgroups * m).filter(|&bands| bands > 0)?;
+        let tiled = |product: &Product, columns: u32, k_tile: u32| {
+            let shape = product.bases[0].shape().filter(|it| [it.m, it.n, it.k] == [m, n, n])?;
+            // The device itself rounds the weights.
+            let rounds_well = shape.operand != Element::F16 || self.target.caps.float16_controls.round_to_even;
+            let (tile, grid) = ([rows, columns], [subgroups, 1]);
+            (rounds_well && columns.min(k_tile) >= n && bands * columns / n <= MAX_FRAGMENTS).then_some(Tiled {
                 tile,
-                scores: scores.iter().map(of_scores).collect::<Option<_>>()?,
-                output: output
-                    .as_ref()
-                    .map_or(Some(None), |it| self.tiled(it, size, [tile[0], columns], Some(tile[1])).map(Some))?,
-                split: None,
-            };
-            // The kernel also has a few words for each invocation, to combine their numbers.
-            let has_room = VECTOR_BYTES * schedule.shared_size() + 20 * size <= self.target.caps.shared_bytes;
-            has_room.then(|| self.with_cost(sweep, &scores, output.as_ref(), schedule))
-        });
-        cheapest(candidates.collect(), |it| (it.tile, it.workgroup_size()))
+                grid,
+                k_tile,
+                unroll: k_tile,
+                ..product.bases[0]
+            })
+        };
+        let of_scores = |product: &Product| tiled(product, keys, (product.length as u32).next_power_of_two().max(n));
+        let scores = scores.iter().map(of_scores).collect::<Option<_>>()?;
+        let output = output.map_or(Some(None), |product| tiled(product, columns, keys).map(Some))?;
+        Some(Attention { tile: [rows, keys], scores, output, in_registers: true, split: None })
     }
 
     fn product(&self, types: [Element; 2], k_major: [bool; 2], length: i64) -> Product {
@@ -143,9 +198,11 @@ impl Gpu<'_> {
         let (sums, values) = output.zip(schedule.output).map_or((0, 0), |(product, it)| {
             (it.tile[0] * it.tile[1] / size, it.k_tile * it.tile[1] / size * product.types[1].bits() / 32)
         });
-        let words = sums
-            + own * scores.len() as u32
-            + scores.iter().zip(&schedule.scores).map(|(a, b)| fetched(a, b)).fold(values, u32::max);
+        let sources = || scores.iter().zip(&schedule.scores).map(|(product, tiled)| fetched(product, tiled));
+        // Fragments of all the queries stay, beside the keys or the values that are in flight.
+        let carried =
+            if schedule.in_registers { sources().sum::<u32>().max(values) } else { sources().fold(values, u32::max) };
+        let words = sums + own * scores.len() as u32 + carried;
         let budget = match schedule.scores[0].has_matrices() {
             true => 3 * self.machine.prefetched + self.machine.matrix_accumulators / 2,
             false => 2 * self.machine.prefetched + self.machine.scalar_accumulators,
@@ -157,15 +214,15 @@ impl Gpu<'_> {
             ceil_div(ceil_div(typical(&keys).max(1), schedule.tile[1]), splits) as f64,
         );
         let steps = |product: &Product, tiled: &Tiled| ceil_div(product.length, tiled.k_tile) as f64;
-        let of_scores: f64 = scores
-            .iter()
-            .zip(&schedule.scores)
-            .map(|(product, it)| steps(product, it) * self.iteration_cycles(it, at_once))
-            .sum();
+        let cycles = |tiled: &Tiled| self.iteration_cycles(tiled, at_once, schedule.in_registers);
+        // Each score is written and read again, with a word for each source.
+        let staging =
+            if schedule.in_registers { 0.0 } else { f64::from(8 * size * own) * scores.len() as f64 / SHARED_RATE };
+        let of_scores: f64 =
+            scores.iter().zip(&schedule.scores).map(|(product, it)| steps(product, it) * cycles(it)).sum();
         let weighing = f64::from(size * own) * (2 * sweep.expression.0.len() + 8) as f64 / self.machine.scalar_rate;
-        let working = per_core
-            * iterations
-            * (of_scores + weighing + schedule.output.map_or(0.0, |it| self.iteration_cycles(&it, at_once)));
+        let working =
+            per_core * iterations * (of_scores + staging + weighing + schedule.output.as_ref().map_or(0.0, cycles));
         let waits: f64 = scores.iter().zip(&schedule.scores).map(|(product, it)| steps(product, it)).sum();
         let waiting = (per_core / at_once).ceil() * iterations * (waits + 1.0) * MEMORY_LATENCY;
         let spills = if words > budget { f64::from(words - budget).max(4.0) } else { 1.0 };

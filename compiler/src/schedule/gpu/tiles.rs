@@ -156,12 +156,13 @@ impl Gpu<'_> {
         let at_once = resident(size, words).min(per_core);
         let epilogue = f64::from(results) * (problem.fused.group.cost() as f64 + 12.0) / self.machine.scalar_rate;
         let waiting = (per_core / at_once).ceil() * (iterations + 1.0) * MEMORY_LATENCY;
-        let working = per_core * (iterations * self.iteration_cycles(tiled, at_once) + epilogue);
+        let working = per_core * (iterations * self.iteration_cycles(tiled, at_once, false) + epilogue);
         working.max(waiting) + 0.1 * working.min(waiting)
     }
 
-    /// For one K tile of one of the workgroups that a core runs at once.
-    pub(super) fn iteration_cycles(&self, tiled: &Tiled, at_once: f64) -> f64 {
+    /// For one K tile of one of the workgroups that a core runs at once. `keeps_left` says that the rows' operand is in
+    /// registers.
+    pub(super) fn iteration_cycles(&self, tiled: &Tiled, at_once: f64, keeps_left: bool) -> f64 {
         let ([rows, columns], [down, across]) = (tiled.tile.map(f64::from), tiled.grid.map(f64::from));
         let (k_tile, bytes) = (f64::from(tiled.k_tile), f64::from(tiled.element_bits() / 8));
         // Without matrices, neighbouring invocations read the same words, which costs less.
@@ -171,10 +172,12 @@ impl Gpu<'_> {
         };
         let arithmetic =
             rows * columns * k_tile / rate / (at_once * f64::from(tiled.workgroup_size()) / FULL_CORE).min(1.0);
+        let rows = if keeps_left { 0.0 } else { rows };
         let copied = (rows + columns) * k_tile * bytes;
         let shared = ((rows * across + columns * down) * k_tile * bytes / sharing + copied) / SHARED_RATE;
         let traffic = shared + copied / CACHE_RATE;
-        let barriers = BARRIER * if tiled.stages == 1 { 4.0 } else { 1.0 } * if at_once > 1.0 { 1.0 } else { 3.0 };
+        let barriers =
+            BARRIER * if tiled.stages == 1 && !keeps_left { 4.0 } else { 1.0 } * if at_once > 1.0 { 1.0 } else { 3.0 };
         // Traffic overlaps with arithmetic, above all with that of other workgroups.
         let exposed = if at_once > 1.0 { 0.3 } else { 0.6 };
         arithmetic.max(traffic) + exposed * arithmetic.min(traffic) + barriers

@@ -1,5 +1,7 @@
 //! Loads, stores and atomics of a kernel's slots, through descriptors or through pointers.
 
+use std::collections::BTreeSet;
+
 use spirv::{Capability, MemoryAccess, Op, Scope, StorageClass, Word};
 
 use super::descriptors::Descriptors;
@@ -68,6 +70,14 @@ impl Buffers<'_> {
             module.atomic(op, Ty::U32, ty.is_signed(), scope, pointer, &values)
         });
         cast(module, ty, old)
+    }
+
+    /// The values, besides an index, that an access to these slots is made from.
+    pub fn bases(&mut self, slots: &BTreeSet<u32>) -> Vec<(&mut Word, Ty)> {
+        match &mut self.route {
+            Route::Descriptors(descriptors) => descriptors.bases(slots),
+            Route::Pointers(pointers) => pointers.bases(slots),
+        }
     }
 
     /// Decorates what was declared, now that all of it is known.

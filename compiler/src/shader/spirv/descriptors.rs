@@ -2,7 +2,7 @@
 //!
 //! A binding has one variable for each width that it is accessed in, all of unsigned integers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use spirv::{Decoration, Op, StorageClass, Word};
 
@@ -37,6 +37,11 @@ impl<'a> Descriptors<'a> {
     pub fn address(&self, module: &mut Module, slot: u32) -> Word {
         let from_here = self.kernel.slots[slot as usize..].iter().filter(|slot| slot.addressed).count();
         module.join(Ty::U64, &self.pushed[self.pushed.len() - 2 * from_here..][..2])
+    }
+
+    pub fn bases(&mut self, slots: &BTreeSet<u32>) -> Vec<(&mut Word, Ty)> {
+        let offsets = (0..).zip(&mut self.offsets).filter(|(slot, _)| slots.contains(slot));
+        offsets.filter_map(|(_, offset)| Some((offset.as_mut()?, Ty::U32))).collect()
     }
 
     /// Runs `action` on the pointer to a unit, and gives its result if that has a type.

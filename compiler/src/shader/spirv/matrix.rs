@@ -59,6 +59,11 @@ impl Module {
         self.compute(Op::CooperativeMatrixMulAddKHR, ty, &operands)
     }
 
+    pub fn matrix_convert(&mut self, ty: Ty, args: &[Word]) -> Word {
+        self.require_matrix2(Capability::CooperativeMatrixConversionsNV);
+        self.compute(Op::FConvert, ty, args)
+    }
+
     /// The pointer, layout, stride and memory operands for the arguments `array, start, stride`.
     fn matrix_memory(&mut self, unit: Ty, column_major: bool, args: &[Word]) -> [Word; 4] {
         use CooperativeMatrixLayout::{ColumnMajorKHR, RowMajorKHR};

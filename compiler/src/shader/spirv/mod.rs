@@ -1,4 +1,4 @@
-//! Kernels to SPIR-V 1.3. No other module knows SPIR-V.
+//! Kernels to SPIR-V 1.3, or 1.6 where an extension needs that. No other module knows SPIR-V.
 
 #![allow(missing_docs)]
 
@@ -6,6 +6,7 @@ mod arithmetic;
 mod buffers;
 mod contraction;
 mod descriptors;
+mod function;
 mod layout;
 mod matrix;
 mod module;

@@ -1,6 +1,7 @@
-//! A SPIR-V module with one compute function, assembled section by section.
+//! A SPIR-V module with one entry point, assembled section by section.
 
 use std::collections::{BTreeSet, HashMap};
+use std::mem::{replace, take};
 
 use spirv::{
     AddressingModel, Capability, Decoration, ExecutionMode, ExecutionModel, GlslStd450Op, MemoryAccess, MemoryModel,
@@ -10,6 +11,8 @@ use spirv::{
 use crate::shader::Ty;
 
 const VERSION_1_3: Word = 0x0001_0300;
+const VERSION_1_6: Word = 0x0001_0600;
+const MATRIX_2: &str = "SPV_NV_cooperative_matrix2";
 const GLSL: Word = 1;
 const MAIN: Word = 2;
 const FIRST_BLOCK: Word = 3;
@@ -34,6 +37,14 @@ fn text(string: &str) -> Vec<Word> {
     words
 }
 
+/// The function that was being written when another began, and the other's first instructions.
+pub(super) struct Caller {
+    variables: Section,
+    body: Section,
+    block: Word,
+    header: Section,
+}
+
 #[derive(Default)]
 pub(super) struct Module {
     /// Whether the float operation that is being written goes without `NoContraction`.
@@ -43,11 +54,14 @@ pub(super) struct Module {
     last_id: Word,
     capabilities: BTreeSet<Capability>,
     extensions: BTreeSet<&'static str>,
-    inputs: Vec<Word>,
+    /// The variables outside of functions.
+    interface: Vec<(StorageClass, Word)>,
     modes: Section,
     decorations: Section,
     globals: Section,
     declared: HashMap<(Op, Vec<Word>), Word>,
+    /// The finished functions, which come before the entry point.
+    functions: Section,
     variables: Section,
     body: Section,
     /// The label of the block being written.
@@ -70,6 +84,11 @@ impl Module {
 
     pub fn extension(&mut self, name: &'static str) {
         self.extensions.insert(name);
+    }
+
+    pub fn require_matrix2(&mut self, capability: Capability) {
+        self.extension(MATRIX_2);
+        self.require(capability);
     }
 
     pub fn mode(&mut self, mode: ExecutionMode, operands: &[Word]) {
@@ -187,8 +206,8 @@ impl Module {
         let (pointer, id) = (self.pointer(class, pointee), self.id());
         let section = if class == StorageClass::Function { &mut self.variables } else { &mut self.globals };
         section.push(Op::Variable, &[pointer, id, class as Word]);
-        if class == StorageClass::Input {
-            self.inputs.push(id);
+        if class != StorageClass::Function {
+            self.interface.push((class, id));
         }
         id
     }
@@ -243,10 +262,34 @@ impl Module {
         (if_false, merge)
     }
 
+    /// Writes into a new function until [`end_function`](Self::end_function). Gives its id and its parameters.
+    pub fn begin_function(&mut self, result: Ty, parameters: &[Ty]) -> (Word, Vec<Word>, Caller) {
+        let types: Vec<_> = [result].iter().chain(parameters).map(|&ty| self.ty(ty)).collect();
+        let (signature, id, label) = (self.type_of(Op::TypeFunction, &types), self.id(), self.id());
+        let (parameters, mut header) = (Vec::from_iter(parameters.iter().map(|_| self.id())), Section::default());
+        header.push(Op::Function, &[types[0], id, 0, signature]);
+        types[1..].iter().zip(&parameters).for_each(|(&ty, &it)| header.push(Op::FunctionParameter, &[ty, it]));
+        header.push(Op::Label, &[label]);
+        let (variables, body) = (take(&mut self.variables), take(&mut self.body));
+        (id, parameters, Caller { variables, body, block: replace(&mut self.block, label), header })
+    }
+
+    pub fn end_function(&mut self, Caller { variables, body, block, header }: Caller, result: Word) {
+        self.body.push(Op::ReturnValue, &[result]);
+        self.body.push(Op::FunctionEnd, &[]);
+        let parts = [header, replace(&mut self.variables, variables), replace(&mut self.body, body)];
+        self.functions.0.extend(parts.into_iter().flat_map(|part| part.0));
+        self.block = block;
+    }
+
     pub fn assemble(mut self) -> Vec<Word> {
         let void = self.type_of(Op::TypeVoid, &[]);
         let signature = self.type_of(Op::TypeFunction, &[void]);
-        let mut out = Section(vec![spirv::MAGIC_NUMBER, VERSION_1_3, 0, self.last_id + 1, 0]);
+        let version = if self.extensions.contains(MATRIX_2) { VERSION_1_6 } else { VERSION_1_3 };
+        // Before 1.4, an entry point lists only its inputs.
+        let listed = self.interface.iter().filter(|(class, _)| version > VERSION_1_3 || *class == StorageClass::Input);
+        let interface = listed.map(|&(_, id)| id).collect();
+        let mut out = Section(vec![spirv::MAGIC_NUMBER, version, 0, self.last_id + 1, 0]);
         self.capabilities.iter().for_each(|&capability| out.push(Op::Capability, &[capability as Word]));
         self.extensions.iter().for_each(|name| out.push(Op::Extension, &text(name)));
         out.push(Op::ExtInstImport, &[vec![GLSL], text("GLSL.std.450")].concat());
@@ -254,8 +297,8 @@ impl Module {
         let addressing = if physical { AddressingModel::PhysicalStorageBuffer64 } else { AddressingModel::Logical };
         let memory = if self.has_vulkan_memory() { MemoryModel::Vulkan } else { MemoryModel::GLSL450 };
         out.push(Op::MemoryModel, &[addressing as Word, memory as Word]);
-        out.push(Op::EntryPoint, &[vec![ExecutionModel::GLCompute as Word, MAIN], text("main"), self.inputs].concat());
-        out.0.extend([self.modes.0, self.decorations.0, self.globals.0].concat());
+        out.push(Op::EntryPoint, &[vec![ExecutionModel::GLCompute as Word, MAIN], text("main"), interface].concat());
+        out.0.extend([self.modes.0, self.decorations.0, self.globals.0, self.functions.0].concat());
         out.push(Op::Function, &[void, MAIN, 0, signature]);
         out.push(Op::Label, &[FIRST_BLOCK]);
         out.0.extend([self.variables.0, self.body.0].concat());

@@ -3,7 +3,7 @@
 //! An access is at a 64-bit base that is the same in the whole workgroup, plus a 32-bit offset unless the slot is long.
 //! GPUs have instructions of that form.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use spirv::{Decoration, MemoryAccess, Op, StorageClass, Word};
 
@@ -82,6 +82,12 @@ impl<'a> Pointers<'a> {
         advance(module, base, (offset, Ty::U64), Layout::OFFSET_UNIT as u32)
     }
 
+    pub fn bases(&mut self, slots: &BTreeSet<u32>) -> Vec<(&mut Word, Ty)> {
+        let addresses = (0..).zip(&mut self.addresses).filter(|(slot, _)| slots.contains(slot));
+        let zero = self.divergent_zero.iter_mut().filter(|_| !slots.is_empty()).map(|zero| (zero, Ty::U32));
+        addresses.map(|(_, address)| (address, Ty::U64)).chain(zero).collect()
+    }
+
     /// The pointer to a unit of a slot.
     pub fn unit(&mut self, module: &mut Module, Access { slot, bytes }: Access, mut index: Unit) -> Word {
         if self.long[slot as usize] && index.1 == Ty::U32 {
@@ -141,7 +147,7 @@ fn advance(module: &mut Module, address: Word, index: Unit, bytes: u32) -> Word 
 }
 
 /// The position before which each slot's address is looked up, last first. That is as late as comes before all its
-/// uses, so that it takes no registers sooner, but never inside a loop.
+/// uses, so that it takes no registers sooner, but never inside a loop or a function.
 fn lookups(kernel: &Kernel) -> Vec<(usize, u32)> {
     /// A branch or loop around an instruction: where it starts, and where that arm does if it is a branch's.
     type Around = (usize, Option<usize>);
@@ -149,9 +155,9 @@ fn lookups(kernel: &Kernel) -> Vec<(usize, u32)> {
     for (position, inst) in kernel.insts.iter().enumerate() {
         match (inst.code, open.last_mut()) {
             (Code::If, _) => open.push((position, Some(position))),
-            (Code::Loop, _) => open.push((position, None)),
+            (Code::Loop | Code::Function(_), _) => open.push((position, None)),
             (Code::Else, Some(around)) => around.1 = Some(position),
-            (Code::EndIf | Code::EndLoop, _) => drop(open.pop()),
+            (Code::EndIf | Code::EndLoop | Code::Return, _) => drop(open.pop()),
             _ => {}
         }
         let Some(slot) = inst.code.indexed_slot() else { continue };

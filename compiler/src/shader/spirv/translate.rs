@@ -10,6 +10,7 @@ use vulkhlo_core::ir::Element;
 use super::Layout;
 use super::buffers::{Buffers, Route, load_at};
 use super::descriptors::Descriptors;
+use super::function::Function;
 use super::module::Module;
 use super::pointers::Pointers;
 use crate::shader::Ty;
@@ -30,8 +31,16 @@ pub(super) fn translate(kernel: &Kernel, layout: &Layout, target: &Target) -> Ve
     };
     let buffers = Buffers { route, shared: kernel.shares_through_buffers() };
     let values = vec![0; kernel.insts.len()];
-    let mut translator =
-        Translator { kernel, target, module, buffers, values, inputs: HashMap::new(), open: Vec::new() };
+    let mut translator = Translator {
+        kernel,
+        target,
+        module,
+        buffers,
+        values,
+        inputs: HashMap::new(),
+        open: Vec::new(),
+        function: None,
+    };
     if target.quirks.speculates_uniform_loads && matches!(layout, Layout::Pointers { .. }) {
         translator.make_addresses_diverge();
     }
@@ -42,7 +51,7 @@ pub(super) fn translate(kernel: &Kernel, layout: &Layout, target: &Target) -> Ve
             if let (Route::Pointers(pointers), false) = (&mut translator.buffers.route, global) {
                 pointers.prepare(&mut translator.module, position);
             }
-            translator.values[position] = translator.instruction(inst).unwrap_or(0);
+            translator.values[position] = translator.instruction(position, inst).unwrap_or(0);
         }
     }
     translator.buffers.finish(&mut translator.module);
@@ -102,20 +111,21 @@ struct Construct {
     header: Word,
 }
 
-struct Translator<'a> {
-    kernel: &'a Kernel,
-    target: &'a Target,
-    module: Module,
-    buffers: Buffers<'a>,
+pub(super) struct Translator<'a> {
+    pub kernel: &'a Kernel,
+    pub target: &'a Target,
+    pub module: Module,
+    pub buffers: Buffers<'a>,
     /// The result of each instruction so far.
-    values: Vec<Word>,
+    pub values: Vec<Word>,
+    pub function: Option<Function>,
     inputs: HashMap<BuiltIn, Word>,
     open: Vec<Construct>,
 }
 
 impl Translator<'_> {
     /// Translates one instruction, and gives its result if it has one.
-    fn instruction(&mut self, inst: &Inst) -> Option<Word> {
+    fn instruction(&mut self, position: usize, inst: &Inst) -> Option<Word> {
         let args: Vec<Word> = inst.args.iter().map(|arg| self.values[arg.index()]).collect();
         let first = inst.args.first().map_or(inst, |arg| &self.kernel.insts[arg.index()]);
         let (module, ty) = (&mut self.module, inst.ty);
@@ -135,14 +145,7 @@ impl Translator<'_> {
                 Route::Pointers(pointers) => pointers.address(module, slot),
             },
             Code::Builtin(builtin) => self.builtin(builtin),
-            Code::Local { length, .. } => {
-                let mut pointee = module.ty(ty);
-                if let Some(length) = length {
-                    let length = module.u32(length);
-                    pointee = module.type_of(Op::TypeArray, &[pointee, length]);
-                }
-                module.variable(storage_class(inst), pointee)
-            }
+            Code::Local { .. } => self.local(inst),
 
             Code::Unary(op) => module.unary(op, ty, &args),
             Code::Binary(op) => module.binary(op, ty, &args),
@@ -178,6 +181,14 @@ impl Translator<'_> {
             Code::MatrixLoad { column_major } => module.matrix_load(ty, first.ty, column_major, &args),
             Code::MatrixMul => module.compute(Op::FMul, ty, &args),
             Code::MatrixMulAdd => module.matrix_mul_add(ty, first.ty, &args),
+            Code::MatrixConvert => module.matrix_convert(ty, &args),
+            Code::MatrixReduce(op) => self.matrix_reduce(op, ty, args[0]),
+            Code::MatrixMap => self.matrix_map(ty, &args)?,
+            Code::Parameter(number) => self.function.as_ref()?.parameters[number as usize],
+            Code::Function(matrices) => {
+                self.begin_function(position, matrices);
+                return None;
+            }
             code => {
                 self.statement(code, first, &args);
                 return None;
@@ -198,6 +209,7 @@ impl Translator<'_> {
                 let pointer = local_pointer(module, first, args[0], args.get(2));
                 module.store(pointer, args[1], storage_class(first) == StorageClass::Workgroup);
             }
+            (Code::Return, _) => self.end_function(args[0]),
             (Code::MatrixStore, _) => module.matrix_store(first.ty, args),
             (Code::Barrier { buffers }, _) => {
                 let mut semantics = MemorySemantics::ACQUIRE_RELEASE | MemorySemantics::WORKGROUP_MEMORY;
@@ -237,6 +249,16 @@ impl Translator<'_> {
             }
             _ => unreachable!("{code:?} is not a statement, or is outside its construct"),
         }
+    }
+
+    /// Declares a variable or an array.
+    pub fn local(&mut self, inst: &Inst) -> Word {
+        let mut pointee = self.module.ty(inst.ty);
+        if let Code::Local { length: Some(length), .. } = inst.code {
+            let length = self.module.u32(length);
+            pointee = self.module.type_of(Op::TypeArray, &[pointee, length]);
+        }
+        self.module.variable(storage_class(inst), pointee)
     }
 
     fn builtin(&mut self, builtin: Builtin) -> Word {

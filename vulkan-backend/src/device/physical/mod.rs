@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod bfloat16;
+mod matrix2;
 mod queues;
 mod target;
 
@@ -81,6 +82,7 @@ struct Features {
     subgroup_size: vk::PhysicalDeviceSubgroupSizeControlFeatures<'static>,
     integer_dot: vk::PhysicalDeviceShaderIntegerDotProductFeatures<'static>,
     matrices: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
+    matrix2: matrix2::Features,
     bfloat16: bfloat16::Features,
     statistics: vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR<'static>,
 }
@@ -116,6 +118,8 @@ const STATISTICS: Extension = (khr::pipeline_executable_properties::NAME, NEVER)
 const HOST_IMPORT: Extension = (ext::external_memory_host::NAME, NEVER);
 const MATRICES: Extension = (khr::cooperative_matrix::NAME, NEVER);
 const MATRICES_PUBLISHED: u32 = vk::make_api_version(0, 1, 3, 255);
+const MATRIX_2: Extension = (matrix2::NAME, NEVER);
+const MATRIX_2_PUBLISHED: u32 = vk::make_api_version(0, 1, 3, 300);
 const BFLOAT16: Extension = (bfloat16::NAME, NEVER);
 const BFLOAT16_PUBLISHED: u32 = vk::make_api_version(0, 1, 4, 311);
 const INTEGER_DOT: Extension = (khr::shader_integer_dot_product::NAME, vk::API_VERSION_1_3);
@@ -150,7 +154,7 @@ macro_rules! chain {
 }
 
 impl Features {
-    fn chain(&mut self, offer: &Offer, matrices: bool, bfloat16: bool) -> vk::PhysicalDeviceFeatures2<'_> {
+    fn chain(&mut self, offer: &Offer, [matrices, matrix2, bfloat16]: [bool; 3]) -> vk::PhysicalDeviceFeatures2<'_> {
         chain!(vk::PhysicalDeviceFeatures2::default().features(self.core);
             true => self.storage16,
             offer.has(STORAGE_8) => self.storage8,
@@ -162,6 +166,7 @@ impl Features {
             offer.has(STATISTICS) => self.statistics,
             offer.has(INTEGER_DOT) => self.integer_dot,
             matrices => self.matrices,
+            matrix2 => self.matrix2,
             bfloat16 => self.bfloat16,
         )
     }
@@ -241,7 +246,9 @@ impl Physical {
         // Validation layers object to extensions that are newer than they are.
         let knows = |published| instance.validation_version.is_none_or(|version| version >= published);
         let matrices = offer.has(MATRICES) && knows(MATRICES_PUBLISHED);
-        let mut chain = features.chain(&offer, matrices, offer.has(BFLOAT16) && knows(BFLOAT16_PUBLISHED));
+        // Its instructions need SPIR-V 1.6.
+        let matrix2 = offer.has(MATRIX_2) && knows(MATRIX_2_PUBLISHED) && offer.version >= vk::API_VERSION_1_3;
+        let mut chain = features.chain(&offer, [matrices, matrix2, offer.has(BFLOAT16) && knows(BFLOAT16_PUBLISHED)]);
         // SAFETY: the chains hold only structures that the device knows.
         unsafe {
             vulkan.get_physical_device_features2(raw, &mut chain);
@@ -331,6 +338,7 @@ impl Physical {
     /// Creates a logical device with the features that the target claims.
     pub fn open(&self, target: &Target, queues: Queues) -> Result<Driver> {
         let matrices = !target.caps.cooperative_matrices.is_empty();
+        let matrix2 = matrices && target.caps.matrix_functions;
         let bfloat16 = target.caps.cooperative_matrices.iter().any(|shape| shape.operand == Element::Bf16);
         let wanted = [
             FLOAT_CONTROLS,
@@ -343,8 +351,8 @@ impl Physical {
             PORTABILITY,
         ];
         let imports = self.imports_pages(target);
-        let optional = [matrices.then_some(MATRICES), bfloat16.then_some(BFLOAT16), imports.then_some(HOST_IMPORT)];
-        let wanted = wanted.into_iter().chain(optional.into_iter().flatten());
+        let optional = [(matrices, MATRICES), (matrix2, MATRIX_2), (bfloat16, BFLOAT16), (imports, HOST_IMPORT)];
+        let wanted = wanted.into_iter().chain(optional.into_iter().filter_map(|(is_used, it)| is_used.then_some(it)));
         let enabled = wanted.filter(|&extension| self.offer.has(extension) && self.offer.version < extension.1);
         let extensions: Vec<_> = enabled.map(|(name, _)| name.as_ptr()).collect();
 
@@ -365,9 +373,10 @@ impl Physical {
                     matrices && self.features.memory_model.vulkan_memory_model_device_scope != 0,
                 ),
             matrices: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(matrices),
+            matrix2: matrix2::Features::with_functions(matrix2),
             ..self.features
         };
-        let mut chain = features.chain(&self.offer, matrices, bfloat16);
+        let mut chain = features.chain(&self.offer, [matrices, matrix2, bfloat16]);
         let one_queue =
             |family| vk::DeviceQueueCreateInfo::default().queue_family_index(family).queue_priorities(&[1.0]);
         let wanted: Vec<_> = queues.families().into_iter().map(one_queue).collect();

@@ -77,6 +77,7 @@ impl Physical {
             float32_controls,
             float64_controls,
             cooperative_matrices: self.matrix_shapes(),
+            matrix_functions: features.matrix2.has_functions(),
             staging: self.info().kind == DeviceKind::Discrete || !self.memory.is_unified(),
             ..Caps::baseline()
         }

@@ -58,7 +58,7 @@ fn pointers_can_be_turned_off() {
     let device = open(|options| (options.profile, options.disabled) = (None, vec![" Pointers".parse().unwrap()]));
     assert!(!device.target().quirks.addressed_loads);
     multiplies_on_matrices(&device);
-    assert!("pointer".parse::<Feature>().unwrap_err().to_string().contains("cooperative-matrix,pointers"));
+    assert!("pointer".parse::<Feature>().unwrap_err().to_string().contains("cooperative-matrix2,pointers"));
 }
 
 #[test]
