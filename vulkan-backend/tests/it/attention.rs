@@ -54,6 +54,8 @@ struct Attention {
     is_added: bool,
     has_bias: bool,
     has_cap: bool,
+    /// Whether the softmax's NaN become 0.
+    drops_nan: bool,
     is_gradient: bool,
     twist: Twist,
 }
@@ -70,6 +72,7 @@ impl Attention {
             is_added: false,
             has_bias: false,
             has_cap: false,
+            drops_nan: false,
             is_gradient: false,
             twist: Twist::None,
         }
@@ -116,6 +119,9 @@ impl Attention {
             let v = input(self.element, &[keys, heads.clone(), columns.clone()])?;
             let scores = self.scores(&q, &k, &mut input)?;
             let mut weights = scores.softmax(if self.twist == Twist::SoftmaxOfQueries { -2 } else { -1 })?;
+            if self.drops_nan {
+                weights = weights.ne(&weights)?.select(&weights.scalar_like(0.0)?, &weights)?;
+            }
             if self.twist == Twist::Dropout {
                 let zero = weights.scalar_like(0.0)?;
                 weights = input(ElementType::Pred, &weights.dims_dyn()?)?.select(&(&weights + &weights)?, &zero)?;
@@ -263,6 +269,7 @@ fn scores_stay_in_registers_where_matrices_have_functions() {
     for seed in (first..).take(setting("VULKHLO_RANDOM_ATTENTIONS").unwrap_or(9) as usize) {
         let mut case = Attention::random(&mut Rng::with_seed(seed));
         case.element = [ElementType::F16, ElementType::Bf16][seed as usize % 2];
+        case.drops_nan = !case.is_gradient && seed % 3 == 0;
         case.lengths = case.lengths.map(|length| if length.at_most(16) { length + 16 } else { length });
         let module = case.module();
         let mut inputs = inputs(&module, [1, 40, 131][seed as usize % 3]);
@@ -329,6 +336,30 @@ fn nan_and_infinite_scores_spoil_their_rows_alone() {
         });
         assert!(plans.iter().all(|plan| sweeps(plan) == 1));
     }
+}
+
+#[test]
+fn a_softmax_whose_nan_become_zero_is_one_sweep() {
+    let mut schedules = String::new();
+    for (seed, element, queries, keys) in [
+        (0, ElementType::F32, 8, 300),
+        (0, ElementType::F16, 70, 70),
+        (1, ElementType::F16, 40, 300),
+        (3, ElementType::Bf16, 70, 150),
+    ] {
+        let plain = Attention::plain(element, queries, keys);
+        let case = Attention { mask: Mask::Late, hidden: f64::NEG_INFINITY, has_bias: true, drops_nan: true, ..plain };
+        let spoil = |inputs: &mut [Tensor]| {
+            let mut bias: Vec<f32> = inputs[3].data().to_vec();
+            (bias[4 * keys], bias[6 * keys + 1]) = (f32::NAN, f32::INFINITY);
+            inputs[3] = Tensor::from_slice(Element::F32, vec![queries, keys], &bias).unwrap();
+        };
+        for plan in check(&case, seed, spoil) {
+            assert_eq!(sweeps(&plan), 1, "{plan}");
+            schedules += &plan.to_string();
+        }
+    }
+    assert!(schedules.contains("keys split") && schedules.contains("in registers"), "{schedules}");
 }
 
 #[test]

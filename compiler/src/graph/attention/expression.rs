@@ -74,6 +74,13 @@ impl Expression {
         self.before(id, |_, to| to.is_float() && to.bits() >= 16)
     }
 
+    /// If a term is another with 0 in place of NaN, that one.
+    pub fn before_nan_is_dropped(&self, id: TermId) -> Option<TermId> {
+        let [is_nan, zero, kept] = self.applied(self.unrounded(id), &Op::Select)?;
+        let compared = self.applied(is_nan, &Op::Compare { direction: Direction::Ne, total_order: false })?;
+        (compared == [kept; 2] && self.constant(self.unrounded(zero)) == Some(0.0)).then_some(kept)
+    }
+
     /// Which terms `roots` are made from.
     pub fn reached(&self, roots: impl IntoIterator<Item = TermId>) -> Vec<bool> {
         let mut is_reached = vec![false; self.0.len()];

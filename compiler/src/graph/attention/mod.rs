@@ -46,6 +46,8 @@ pub enum Tail {
     Matmul {
         operands: [Element; 2],
         softmax: bool,
+        /// Whether the softmax's NaN are replaced by 0, as PyTorch does for rows that are all masked.
+        drops_nan: bool,
     },
 }
 
@@ -58,6 +60,10 @@ impl Attention {
     /// Whether each row keeps a running maximum.
     pub fn is_online(&self) -> bool {
         matches!(self.tail, Tail::Statistics | Tail::Matmul { softmax: true, .. })
+    }
+
+    pub fn drops_nan(&self) -> bool {
+        matches!(self.tail, Tail::Matmul { drops_nan: true, .. })
     }
 
     /// A node's operands, as those of the sources, the values, and the leaves.

@@ -304,11 +304,13 @@ impl Tracer<'_> {
                     [self.expression.element(root), element(computation, id).ok_or(Stop::Refuse)?],
                 );
                 require(is_computed_in_f32(dot.element) && types.iter().all(|&ty| holds(Element::F32, ty)))?;
-                let scores = self.softmax(root, &keys).filter(|_| is_computed_in_f32(types[0]));
+                let kept = self.expression.before_nan_is_dropped(root);
+                let scores = self.softmax(kept.unwrap_or(root), &keys).filter(|_| is_computed_in_f32(types[0]));
+                let (softmax, drops_nan) = (scores.is_some(), scores.and(kept).is_some());
                 root = scores.unwrap_or(root);
                 let result =
                     if side == 0 { [&batch[..], &free, &fresh].concat() } else { [&batch[..], &fresh, &free].concat() };
-                (batch.concat(), keys, result, Tail::Matmul { operands: types, softmax: scores.is_some() })
+                (batch.concat(), keys, result, Tail::Matmul { operands: types, softmax, drops_nan })
             }
             _ => return Err(Stop::Refuse),
         };

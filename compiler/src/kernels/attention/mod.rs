@@ -47,6 +47,11 @@ struct KeyTiles<'a, 'k> {
     tile: &'a dyn Fn(Val<'k>) -> Index,
 }
 
+/// A weight or a decay as the values are multiplied by it. Totals take it as it is, and so tell which rows had a NaN.
+fn applied<'k>(sweep: &Attention, factor: Val<'k>) -> Val<'k> {
+    if sweep.drops_nan() { factor.is_nan().select(factor.like(0.0), factor) } else { factor }
+}
+
 pub fn emit(emitter: &mut Emitter, fused: &Fused, sweep: &Attention, schedule: &schedule::Attention) -> Result<()> {
     let (results, [batches, rows, keys]) = (Results::new(emitter, fused, sweep, schedule), sweep.extents());
     let (sources, values, _) = sweep.operands(&fused.graph[fused.group.first()].operands);

@@ -4,7 +4,7 @@
 //! memory, and each is in flight while the other is multiplied.
 
 use super::weights::Weights;
-use super::{KeyTiles, Sweep};
+use super::{KeyTiles, Sweep, applied};
 use crate::codegen::{Cursor, Index};
 use crate::graph::NodeId;
 use crate::graph::attention::Tail;
@@ -106,7 +106,7 @@ impl<'a, 'k> Registers<'a, 'k> {
             let weights = if self.sweep.weights.sweep.is_online() { self.softmax(band, values) } else { values };
             let total = [&[self.totals[band].get()], &weights[..]].concat();
             self.totals[band].set(k.matrix_map(&total, |_, all| all[1..].iter().fold(all[0], |sum, &it| sum + it)));
-            weights
+            weights.into_iter().map(|it| self.applied(it)).collect()
         };
         (0..self.totals.len()).map(of_band).collect()
     }
@@ -132,8 +132,13 @@ impl<'a, 'k> Registers<'a, 'k> {
         let decay = exponential(old);
         self.maxima[band].set(new);
         self.totals[band].set(k.matrix_mul(self.totals[band].get(), decay));
-        self.output.iter().for_each(|(_, sums)| sums.scale_band(band, decay));
+        self.output.iter().for_each(|(_, sums)| sums.scale_band(band, self.applied(decay)));
         scores.into_iter().map(exponential).collect()
+    }
+
+    fn applied(&self, factors: Val<'k>) -> Val<'k> {
+        let (k, sweep) = (self.sweep.cx.k, self.sweep.weights.sweep);
+        if sweep.drops_nan() { k.matrix_map(&[factors], |_, own| applied(sweep, own[0])) } else { factors }
     }
 
     /// Passes each row's maximum and total to its invocations, through the memory of the keys.

@@ -3,6 +3,7 @@
 use vulkhlo_core::ir::{BinaryOp, Element, Op, TensorType, UnaryOp};
 use vulkhlo_core::{Dim, Result};
 
+use super::applied;
 use crate::codegen::{Context, Cursor, Emitter, Fused, Index, Stored, Values, for_each, store};
 use crate::graph::attention::{Attention, Tail};
 use crate::graph::select;
@@ -61,7 +62,8 @@ impl<'a> Results<'a> {
 
     /// A total is at least 1, or else 0 or NaN in a row with no finite maximum, which has NaN for weights.
     fn reciprocal<'k>(&self, cx: &Context<'k>, total: Val<'k>) -> Val<'k> {
-        self.has_keys(cx).select(apply(cx, Op::Binary(BinaryOp::Divide), &[cx.k.f32(1.0), total]), 0.0)
+        let has_weights = if self.sweep.drops_nan() { total.gt(0.0) } else { self.has_keys(cx) };
+        has_weights.select(apply(cx, Op::Binary(BinaryOp::Divide), &[cx.k.f32(1.0), total]), 0.0)
     }
 
     /// What a row's sums are multiplied by before they are [stored](Self::store).
@@ -157,7 +159,7 @@ impl<'a> Results<'a> {
                     let weight =
                         apply(cx, Op::Unary(UnaryOp::Exp), &[load(statistics, &split, &0.into()) - maximum.get()]);
                     total.set(weight.mul_add(load(statistics, &split, &1.into()), total.get()));
-                    sum.set(weight.mul_add(load(sums, &split, &column), sum.get()));
+                    sum.set(applied(self.sweep, weight).mul_add(load(sums, &split, &column), sum.get()));
                 });
                 self.epilogue(
                     cx,

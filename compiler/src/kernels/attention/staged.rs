@@ -1,7 +1,7 @@
 //! A sweep on any device. Its scores pass through shared memory to invocations that each take a part of one row, and
 //! their weights go back the same way.
 
-use super::Sweep;
+use super::{Sweep, applied};
 use crate::codegen::{Index, VECTOR_WIDTH};
 use crate::graph::NodeId;
 use crate::kernels::tile::{Accumulators, Tile, offset};
@@ -89,6 +89,6 @@ impl<'k> Sweep<'_, 'k> {
         let decay = self.weights.exp_below(old, new);
         self.maximum.set(new);
         self.total.set(weights.iter().fold(self.total.get() * decay, |total, &it| total + it));
-        (weights, Some(decay))
+        (weights.into_iter().map(|it| applied(sweep, it)).collect(), Some(applied(sweep, decay)))
     }
 }
