@@ -4,7 +4,6 @@
 //! at a time, and many then take that block from the other rows.
 
 use vulkhlo_core::Result;
-use vulkhlo_core::ir::BinaryOp;
 
 use super::blocks::{Block, Span, Triangle};
 use super::{Matrix, Stack};
@@ -77,8 +76,8 @@ impl<'k> System<'_, 'k> {
             let add = |(&row, sum)| own.lt(end).select(self.a.lanes([row, first], 0).mul_add(solved, sum), sum);
             sums.set(&rows.iter().zip(sums.get()).map(add).collect::<Vec<_>>());
         });
-        let total = |sum| workgroup::reduce(k, vec![sum], Some(BinaryOp::Add), &|a, b| vec![a[0] + b[0]])[0];
-        rows.iter().zip(sums.get()).map(|(&row, sum)| self.x.get([row, self.column]) - total(sum)).collect()
+        let totals = workgroup::reduce(k, sums.get(), None, &|a, b| a.iter().zip(b).map(|(&a, &b)| a + b).collect());
+        rows.iter().zip(totals).map(|(&row, total)| self.x.get([row, self.column]) - total).collect()
     }
 
     /// Writes the values of the first `count` of these rows, one from each invocation.
