@@ -225,9 +225,11 @@ fn any_attention_agrees_with_the_interpreter() {
     for seed in (first..).take(setting("VULKHLO_RANDOM_ATTENTIONS").unwrap_or(30) as usize) {
         let case = Attention::random(&mut Rng::with_seed(seed));
         for plan in check(&case, seed, |_| {}) {
-            // The three gradients may share a dispatch.
+            // A symbolic plan may have a second version for one row. The three gradients may share a dispatch.
+            let versions = 1 + usize::from(plan.to_string().contains("if n is 1"));
             assert!(
-                if case.is_gradient { 3..=5 } else { 1..=1 }.contains(&sweeps(&plan)),
+                if case.is_gradient { 3 * versions..=5 * versions } else { versions..=versions }
+                    .contains(&sweeps(&plan)),
                 "seed {seed}: {case:?}\n{plan}"
             );
             schedules.extend(plan.dispatches().map(|it| format!("{}: {}", it.info.label, it.info.schedule)));
