@@ -10,7 +10,7 @@ use crate::graph::{Graph, Kind, NodeId};
 
 /// The most instructions for one element, counting every pass.
 const MAX_COST: usize = 1000;
-const MAX_MEMBERS: usize = 12;
+pub const MAX_MEMBERS: usize = 12;
 const MAX_PASSES: usize = 3;
 /// A search for a cycle gives up, and refuses the merge, after this many groups.
 const MAX_SEARCHED: usize = 200;

@@ -99,6 +99,11 @@ impl Group {
         self.members.iter().map(|member| member.root.node)
     }
 
+    /// The members that are matmuls: at most one, or a GEMV and its twin.
+    pub fn products<'a>(&'a self, graph: &'a Graph) -> impl Iterator<Item = &'a Member> {
+        self.members.iter().filter(|member| matches!(graph[member.root.node].kind, Kind::Matmul(_)))
+    }
+
     /// The results of its reductions.
     pub fn reduced<'a>(&'a self, graph: &'a Graph) -> impl Iterator<Item = NodeId> + 'a {
         self.roots().filter(|&root| matches!(graph[root].kind, Kind::Reduce(_))).flat_map(|root| graph.values(root))
@@ -125,9 +130,11 @@ pub fn fuse(graph: &Graph, target: &Target, fuses_choices: bool) -> Fusion {
     let max_buffers = max_sources + 4;
     let mut groups = merge::merge(graph, roots, max_buffers);
     let results: Vec<_> = graph.results.iter().map(|result| holder[result.0]).collect();
-    siblings::pair(graph, &mut groups, &results, max_buffers);
-    siblings::count(graph, &mut groups);
-    prologue::attach(graph, &mut groups, &results, max_buffers);
+    if groups.iter().any(|group| graph[group.first()].gemv_operands().is_some()) {
+        siblings::pair(graph, &mut groups, &results, max_buffers);
+        siblings::count(graph, &mut groups);
+        prologue::attach(graph, &mut groups, &results, max_buffers);
+    }
     let mut groups = order::order(graph, groups, &results);
     families::mark(graph, &mut groups);
     Fusion { groups, holder }

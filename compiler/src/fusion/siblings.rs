@@ -8,26 +8,26 @@ use std::collections::{HashMap, HashSet};
 use vulkhlo_core::Dim;
 use vulkhlo_core::ir::Op;
 
+use super::merge::MAX_MEMBERS;
 use super::{Group, Position, Readers};
 use crate::graph::{Graph, Kind, NodeId};
 
 /// The longest K of twins, which is never split.
 const MAX_LENGTH: i64 = 16_384;
-/// The most instructions for an element of both, and the most roots.
+/// The most instructions for an element of both.
 const MAX_COST: usize = 400;
-const MAX_MEMBERS: usize = 12;
 
 /// Joins the twins. `results` must be in memory, and a kernel may take `max_buffers` values.
 pub fn pair(graph: &Graph, groups: &mut Vec<Group>, results: &[NodeId], max_buffers: usize) {
     let (readers, mut is_moved) = (Readers::new(graph, groups, results), vec![false; groups.len()]);
-    let mut is_paired = is_moved.clone();
     for index in 0..groups.len() {
         let Some(&[user]) = readers.of(&groups[index]).as_deref() else { continue };
-        if !is_paired[index] && !is_paired[user] && are_twins(graph, [&groups[index], &groups[user]], max_buffers) {
+        let is_single = |at: usize| !is_moved[at] && groups[at].products(graph).count() == 1;
+        if is_single(index) && is_single(user) && are_twins(graph, [&groups[index], &groups[user]], max_buffers) {
             let members = groups[index].members.clone();
             groups[user].members.extend(members);
             groups[user].members.sort_by_key(|member| member.root.node);
-            (is_moved[index], is_paired[index], is_paired[user]) = (true, true, true);
+            is_moved[index] = true;
         }
     }
     let mut is_moved = is_moved.into_iter();

@@ -46,7 +46,7 @@ impl<'a> Problem<'a> {
 
     /// Its node, and the twin that a GEMV may have.
     pub fn products(&self) -> Vec<NodeId> {
-        self.fused.group.roots().filter(|&root| self.fused.graph[root].has_epilogue()).collect()
+        self.fused.group.products(self.fused.graph).map(|member| member.root.node).collect()
     }
 
     /// The sizes of the result's own axes.

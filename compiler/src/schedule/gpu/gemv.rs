@@ -1,8 +1,8 @@
 //! Picks how a matrix that is read once is shared among workgroups and invocations.
 
+use super::Gpu;
 use super::machine::{MEMORY_LATENCY, MEMORY_RATE, SECTOR_BYTES, SHARED_RATE, resident};
-use super::matmul::{Candidate, Typical, ceil_div, powers};
-use super::{Gpu, MANY_BYTES};
+use super::matmul::{Candidate, FILLING_BYTES, Typical, ceil_div, powers};
 use crate::codegen::VECTOR_WIDTH;
 use crate::graph;
 use crate::guess::typical;
@@ -33,8 +33,7 @@ impl Gpu<'_> {
         // A prologue: its instructions for each element, the tensors that it reads, and the sums that it shares.
         let (graph, norm) = (problem.fused.graph, problem.fused.group.prologue.as_deref());
         let normalizing = norm.map_or(0, |norm| norm.element_cost(graph) as u32);
-        let of_products = problem.fused.group.members.iter().filter(|it| graph[it.root.node].has_epilogue());
-        let operand_cost: usize = of_products.map(|member| member.root.cost).sum();
+        let operand_cost: usize = problem.fused.group.products(graph).map(|member| member.root.cost).sum();
         let row_tensors = if norm.is_some() { 2 } else { 1 };
         let reduced = norm.map_or(0, |norm| {
             norm.rows.iter().map(|(rows, _)| typical(rows) as u32).sum::<u32>() * norm.reduced(graph).count() as u32
@@ -115,7 +114,7 @@ impl Gpu<'_> {
         });
         // A GEMV shares the cores with those beside it, if it is so short that it loses little where they do not merge.
         let beside =
-            if typical(&problem.fused.bytes()) < 3 * MANY_BYTES { typical(&problem.fused.group.beside) } else { 0 };
+            if typical(&problem.fused.bytes()) < FILLING_BYTES { typical(&problem.fused.group.beside) } else { 0 };
         let share = 1.0 / (1.0 + beside as f64 / typical(&problem.results()).max(1) as f64);
         let own = Gpu { cores: (self.cores as f64 * share).ceil().max(1.0) as i64, ..Gpu::new(self.target) };
         // One dispatch will do wherever each core can have columns that fill a sector.

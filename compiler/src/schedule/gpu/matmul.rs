@@ -17,6 +17,8 @@ const MIN_SPLIT_LENGTH: i64 = 256;
 const MAX_SPLITS: i64 = 256;
 /// K is split to give each core up to this many workgroups.
 const MAX_GROUPS_PER_CORE: i64 = 4;
+/// A matmul that moves this many bytes should have a workgroup on every core.
+pub const FILLING_BYTES: i64 = 3 * MANY_BYTES;
 /// A split takes memory and a dispatch, so it must be clearly faster.
 const SPLIT_PENALTY: f64 = 1.15;
 
@@ -92,7 +94,7 @@ impl Gpu<'_> {
                 let summing =
                     if splits > 1 { DISPATCH + partials / (2.0 * MEMORY_RATE) + 20.0 * splits as f64 } else { 0.0 };
                 // A core that has no workgroup cannot use its share of memory's bandwidth.
-                let idles = bytes >= 3 * MANY_BYTES && workgroups.saturating_mul(splits) < self.cores;
+                let idles = bytes >= FILLING_BYTES && workgroups.saturating_mul(splits) < self.cores;
                 let penalty = if splits > 1 { SPLIT_PENALTY } else { 1.0 } * if idles { 4.0 } else { 1.0 };
                 (cycles(per_core, ceil_div(steps, splits) as f64) + summing) * penalty
             };
